@@ -1,0 +1,1 @@
+"""Arrays of returns in, statistics out."""

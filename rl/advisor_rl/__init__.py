@@ -1,0 +1,1 @@
+"""Datasets, checkpoints, environments, agents and the online loop."""
