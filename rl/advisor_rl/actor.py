@@ -1,0 +1,137 @@
+"""A policy that our networks hold exactly: normaliser, perceptron, head and action scaling."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from advisor_rl.networks import Network, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Normalizer:
+    """Frozen statistics: clip((observation - mean) / scale, ±clip), worked out in float64."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    clip: float | None = None
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        scaled = (observations - self.mean) / self.scale
+        return scaled if self.clip is None else scaled.clip(-self.clip, self.clip)
+
+
+@dataclass(frozen=True, eq=False)
+class ActionScale:
+    """action = center + radius * unit. Actors emit, and critics take, unit actions."""
+
+    center: np.ndarray
+    radius: np.ndarray
+
+    @classmethod
+    def between(cls, low: np.ndarray, high: np.ndarray) -> "ActionScale":
+        low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
+        return cls((high + low) / 2, (high - low) / 2)
+
+    @classmethod
+    def identity(cls, width: int) -> "ActionScale":
+        return cls(np.zeros(width), np.ones(width))
+
+    def to_env(self, unit: np.ndarray) -> np.ndarray:
+        return self.center + self.radius * unit
+
+    def to_unit(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self.center) / np.where(self.radius == 0, 1, self.radius)
+
+
+@dataclass(frozen=True)
+class Head:
+    """How the last layer's output becomes a unit action."""
+
+    squash: Literal["tanh", "clip", "none"] = "tanh"
+    stochastic: bool = False
+    """Whether the output is a Gaussian's mean followed by its log-std, or the mean alone."""
+    mean_clip: float | None = None
+    log_std_range: tuple[float, float] = (-20.0, 2.0)
+    log_std_rule: Literal["clamp", "tanh"] = "clamp"
+
+    def mean(self, output: Tensor) -> Tensor:
+        mean = output.chunk(2, dim=-1)[0] if self.stochastic else output
+        return mean if self.mean_clip is None else mean.clamp(-self.mean_clip, self.mean_clip)
+
+    def log_std(self, output: Tensor) -> Tensor:
+        raw, (low, high) = output.chunk(2, dim=-1)[1], self.log_std_range
+        if self.log_std_rule == "tanh":
+            return low + (high - low) * (raw.tanh() + 1) / 2
+        return raw.clamp(low, high)
+
+    def bound(self, x: Tensor) -> Tensor:
+        if self.squash == "tanh":
+            return x.tanh()
+        return x.clamp(-1, 1) if self.squash == "clip" else x
+
+    def mode(self, output: Tensor) -> Tensor:
+        """The deterministic action."""
+        return self.bound(self.mean(output))
+
+    def sample(self, output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The action for standard normal `noise`, and its log-density."""
+        log_std = self.log_std(output)
+        x = self.mean(output) + log_std.exp() * noise
+        log_density = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        if self.squash == "tanh":  # log(1 - tanh²x), in a form that does not underflow
+            log_density = log_density - 2 * (math.log(2) - x - F.softplus(-2 * x))
+        return self.bound(x), log_density.sum(-1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Actor:
+    """Calling it gives the deterministic action, so it is a `Policy`."""
+
+    network: Network
+    head: Head
+    action_scale: ActionScale
+    normalizer: Normalizer | None = None
+
+    @property
+    def observation_width(self) -> int:
+        return self.network.mlp.sizes[0]
+
+    @property
+    def action_width(self) -> int:
+        return len(self.action_scale.radius)
+
+    def inputs(self, observations: np.ndarray) -> Tensor:
+        """Raw observations as the actor's and the critics' first layer takes them."""
+        scaled = observations if self.normalizer is None else self.normalizer(observations)
+        return torch.from_numpy(np.array(scaled, dtype=np.float32))
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        """Actions for a batch of observations, or the action for one."""
+        return self._act(self.network.weights, np.asarray(observations))
+
+    def on(
+        self, device: torch.device, noise: np.random.Generator | None = None
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """The policy with its weights on `device`. Given `noise`, it samples its actions."""
+        weights = {name: w.to(device) for name, w in self.network.weights.items()}
+        return lambda observations: self._act(weights, observations, noise)
+
+    @torch.no_grad()
+    def _act(
+        self, weights: Weights, observations: np.ndarray, noise: np.random.Generator | None = None
+    ) -> np.ndarray:
+        x = self.inputs(np.atleast_2d(observations)).to(weights["0.bias"].device)
+        output = self.network.mlp(weights, x)[0]
+        if noise is None or not self.head.stochastic:
+            unit = self.head.mode(output)
+        else:
+            draw = noise.standard_normal((len(x), self.action_width), dtype=np.float32)
+            unit, _ = self.head.sample(output, torch.from_numpy(draw).to(x.device))
+        actions = self.action_scale.to_env(unit.cpu().numpy()).astype(np.float32)
+        return actions[0] if observations.ndim == 1 else actions

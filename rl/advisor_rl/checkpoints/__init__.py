@@ -1,0 +1,1 @@
+"""Reading other libraries' checkpoints into one description, and writing our own."""
