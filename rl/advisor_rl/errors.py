@@ -12,12 +12,16 @@ class InputError(AdvisorError):
     """A file, environment or option cannot be used as it was given."""
 
 
+class EnvError(InputError):
+    """The environment raised, or it or the policy gave a value that is not finite."""
+
+
 class NoVerdictError(AdvisorError):
     """The two returns are not comparable, or the policy may have been loaded wrongly."""
 
 
 class TrainingError(AdvisorError):
-    """A run stopped because its environment or its losses broke down."""
+    """A run stopped because its losses stopped being finite."""
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,0 +1,207 @@
+"""The environment that a policy is measured and trained in."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from advisor_rl.data.dataset import EnvRecord
+from advisor_rl.envs import registry
+from advisor_rl.envs.batch import EnvBatch
+from advisor_rl.envs.observations import leaves, space_layout
+from advisor_rl.errors import InputError
+from advisor_rl.layout import Layout
+
+EnvSource = str | gym.Env | Callable[..., gym.Env]
+"""A Gymnasium id, "module:factory", an environment, or a function that builds one."""
+
+UNKNOWN_HORIZON = 10_000
+"""Where an episode is cut when nothing states a limit."""
+
+
+class EnvPool:
+    """The copies of one environment. Without `make` there is only the first."""
+
+    def __init__(
+        self, first: gym.Env, make: Callable[[], gym.Env] | None, cleanup: ExitStack
+    ) -> None:
+        self._envs, self._make, self.cleanup = [first], make, cleanup
+
+    @property
+    def copyable(self) -> bool:
+        return self._make is not None
+
+    def shared(self, count: int) -> list[gym.Env]:
+        """Up to `count` copies, the same ones on every call."""
+        while self.copyable and len(self._envs) < count:
+            if (env := self.fresh()) is not self._envs[0]:
+                self._envs.append(env)
+        return self._envs[:count]
+
+    def fresh(self) -> gym.Env:
+        """A copy that nobody else uses, or the only one that there is."""
+        if self._make is None:
+            return self._envs[0]
+        env = self._make()
+        if env.unwrapped is self._envs[0].unwrapped:  # a factory that hands out one instance
+            self._make = None
+            return self._envs[0]
+        self.cleanup.callback(env.close)
+        return env
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Vary `horizon` and `layout` with `dataclasses.replace`; the copies are shared."""
+
+    name: str
+    pool: EnvPool = field(repr=False)
+    observation_space: spaces.Space
+    action_space: spaces.Box
+    layout: Layout
+    dtype: np.dtype
+    """Of flat observations."""
+    horizon: int
+    horizon_source: str
+    """"user", "environment", "dataset", or "none" where it is only a cap."""
+    simulator: bool
+    """Whether random actions, set states and resets of the policy can do no harm."""
+    record: EnvRecord | None = None
+    """The registered id and the arguments given to it."""
+    spec: Any = field(default=None, repr=False)
+    """Gymnasium's own specification of the built environment, where it has one."""
+
+    @property
+    def low(self) -> np.ndarray:
+        return self.action_space.low.ravel()
+
+    @property
+    def high(self) -> np.ndarray:
+        return self.action_space.high.ravel()
+
+    def batch(self, size: int) -> EnvBatch:
+        """Up to `size` slots for whole episodes. A robot has one."""
+        return EnvBatch(self, self.pool.shared(size))
+
+    def own_batch(self) -> EnvBatch:
+        """One slot that `batch` does not disturb, provided that the pool is copyable."""
+        return EnvBatch(self, [self.pool.fresh()])
+
+    def with_kwargs(self, kwargs: Mapping[str, Any]) -> "Task":
+        """The same registered task, built with other arguments."""
+        if self.record is None:
+            raise InputError(f"{self.name} was not given by id, so it cannot be rebuilt.")
+        other = self.pool.cleanup.enter_context(
+            open_task(self.record.id, kwargs=kwargs, simulator=self.simulator)
+        )
+        return replace(other, horizon=self.horizon, horizon_source=self.horizon_source)
+
+
+@contextmanager
+def open_task(
+    env: EnvSource,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    horizon: int | None = None,
+    simulator: bool | None = None,
+) -> Iterator[Task]:
+    """Build the task, and close on exit every environment that was built here."""
+    if horizon is not None and horizon < 1:
+        raise InputError(f"The horizon is {horizon}. Give a positive number of steps.")
+    kwargs = dict(kwargs or {})
+    with ExitStack() as cleanup:
+        record, make, limit = None, None, None
+        if isinstance(env, gym.Env):
+            if kwargs:
+                raise InputError("env_kwargs cannot change a built environment. Pass its id.")
+            first, name = env, env.spec.id if env.spec else type(env.unwrapped).__name__
+        else:
+            source = _resolve(env)
+            if isinstance(source, gym.envs.registration.EnvSpec):
+                limit = kwargs.pop("max_episode_steps", source.max_episode_steps)
+                name, make = source.id, partial(registry.make, source, kwargs)
+                record = EnvRecord(name, kwargs, horizon or limit)
+            else:
+                name = env if isinstance(env, str) else getattr(env, "__name__", "The environment")
+                make = partial(_call_factory, name, source, kwargs)
+            first = make()
+            cleanup.callback(first.close)
+        if simulator is None:
+            simulator = registry.is_simulator(first)
+        inner = _time_limit(first)
+        if horizon and inner and horizon > inner:
+            raise InputError(
+                f"{name} stops its episodes after {inner} steps, so the horizon cannot be "
+                f"{horizon}. Raise its own time limit."
+            )
+        limit = min(filter(None, (limit, inner)), default=None)
+        arrays = [leaf.dtype for _, leaf in leaves(first.observation_space)]
+        yield Task(
+            name=name,
+            pool=EnvPool(first, make if simulator else None, cleanup),
+            observation_space=first.observation_space,
+            action_space=_continuous(first.action_space, name),
+            layout=space_layout(first.observation_space),
+            dtype=np.result_type(np.float32, *arrays),  # type: ignore[arg-type]
+            horizon=horizon or limit or UNKNOWN_HORIZON,
+            horizon_source="user" if horizon else "environment" if limit else "none",
+            simulator=simulator,
+            record=record,
+            spec=first.spec,
+        )
+
+
+def _resolve(env: EnvSource) -> Any:
+    """A registration or a factory."""
+    if callable(env):
+        return env
+    if not isinstance(env, str):
+        raise InputError(
+            f"The environment is a {type(env).__name__}. Give one Gymnasium environment "
+            "(not a vector of them), its id, or a function that builds it."
+        )
+    module, _, name = env.rpartition(":")
+    if not module:
+        return registry.find_spec(env)
+    if all(part.isidentifier() for part in name.split(".")):
+        return registry.import_named(env)
+    registry.import_module(module)  # Gymnasium's own form, "module:Registered-v0"
+    return registry.find_spec(name)
+
+
+def _call_factory(name: str, factory: Any, kwargs: Mapping[str, Any]) -> gym.Env:
+    try:
+        env = factory(**kwargs)
+    except Exception as error:
+        raise InputError(
+            f"{name} failed ({type(error).__name__}: {error}). "
+            "It must build an environment from the --env-kwargs alone."
+        ) from error
+    if not isinstance(env, gym.Env):
+        raise InputError(f"{name} gave a {type(env).__name__}. It must give one gymnasium.Env.")
+    return env
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    """The tightest TimeLimit. The spec reports only the outermost."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _continuous(space: spaces.Space, name: str) -> spaces.Box:
+    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):  # type: ignore[arg-type]
+        kind = "structured" if isinstance(space, spaces.Dict | spaces.Tuple) else "discrete"
+        raise InputError(
+            f"{name} has {kind} actions ({type(space).__name__}). "
+            "SAC and TD3 need continuous ones: use an environment with a Box of floats."
+        )
+    return space
