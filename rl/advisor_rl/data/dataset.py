@@ -1,12 +1,16 @@
 """The one in-memory form of logged experience, whatever file it came from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from advisor_rl.layout import Layout
+from advisor_rl.data.splitting import shared_limit
+from advisor_rl.errors import InputError
+from advisor_rl.layout import TIME_LEFT, Layout
+
+_BATCH = 2**14
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Dataset:
 
     def episode_returns(self, lengths: np.ndarray | None = None) -> np.ndarray:
         """The undiscounted float64 return of every episode, or of its first `lengths` steps."""
-        raise NotImplementedError
+        return sum_episodes(self._known_rewards(), self.offsets, lengths)
 
     @property
     def returns(self) -> np.ndarray:
@@ -89,8 +93,114 @@ class Dataset:
 
     def arranged(self, layout: Layout, horizon: int) -> "Dataset":
         """The same data with its observation parts selected and ordered as in `layout`."""
-        raise NotImplementedError
+        if layout == self.layout:
+            return self
+        columns = self._columns_for(layout)
+        observations, finals = self.observations, self.final_observations
+        if columns != list(range(self.layout.width)):
+            observations, finals = (a.take(columns, axis=1) for a in (observations, finals))
+        if -1 in columns:
+            clock = columns.index(-1)
+            step = np.arange(self.steps) - np.repeat(self.offsets[:-1], self.lengths)
+            observations[:, clock] = 1 - step / horizon
+            finals[:, clock] = 1 - self.lengths / horizon
+        return replace(self, observations=observations, final_observations=finals, layout=layout)
+
+    def selected(self, keys: Sequence[str]) -> "Dataset":
+        """The same data with only these parts of the observation, in this order."""
+        widths = dict(self.layout.parts)
+        if unknown := [key for key in keys if key not in widths]:
+            raise InputError(
+                f"{self.name} has no observation part {unknown[0]!r}. "
+                f"Give --observation-keys from: {self.layout}."
+            )
+        return self.arranged(Layout.of((key, widths[key]) for key in keys), horizon=1)
+
+    def next_observations(self, rows: np.ndarray) -> np.ndarray:
+        """The observation after each of `rows`, NaN where it was not logged."""
+        episodes = np.searchsorted(self.offsets, rows, side="right") - 1
+        last = rows + 1 == self.offsets[episodes + 1]
+        following = self.observations[rows + ~last]
+        following[last] = self.final_observations[episodes[last]]
+        return following
+
+    def finite_rows(self) -> np.ndarray:
+        """(steps,) bool: the observation and the action are free of NaN and infinity."""
+        finite = np.empty(self.steps, bool)
+        for start in range(0, self.steps, _BATCH):
+            rows = slice(start, start + _BATCH)
+            finite[rows] = np.isfinite(self.observations[rows]).all(axis=1)
+            finite[rows] &= np.isfinite(self.actions[rows]).all(axis=1)
+        return finite
 
     def transitions(self, horizon: int | None = None) -> Transitions:
-        """Every step that is safe to train on. An end at or past `horizon` is no terminal."""
-        raise NotImplementedError
+        """Every step that is safe to train on. An end at or past `horizon` is no terminal.
+
+        Without a `horizon` it is the recorded one, or else the length that the longest episodes
+        share.
+        """
+        rewards, lasts = self._known_rewards(), self.offsets[1:] - 1
+        horizon = horizon or (self.env and self.env.horizon) or shared_limit(self.lengths)
+        terminals = self.terminals.copy()
+        if horizon:
+            timed_out = self.lengths >= horizon
+            # Where only last steps ever pay, a paid one is the task's own end, however late.
+            if np.count_nonzero(rewards) == np.count_nonzero(rewards[lasts]):
+                timed_out &= rewards[lasts] == 0
+            terminals[lasts[timed_out]] = False
+
+        usable = self.finite_rows()
+        known = np.append(usable[1:], False)
+        known[lasts] = np.isfinite(self.final_observations).all(axis=1)
+        usable &= known | terminals
+        usable[self.jumps] = False
+        rows = np.flatnonzero(usable)
+        if not len(rows):
+            raise InputError(
+                f"{self.name} has no step whose next observation is known. Store the steps in "
+                "the order in which they were taken."
+            )
+        observations, following = self.observations[rows], self.next_observations(rows)
+        # Nothing is bootstrapped from a terminal, but 0 x NaN would still spoil the target.
+        following[~known[rows]] = observations[~known[rows]]
+        return Transitions(
+            observations, self.actions[rows], rewards[rows], following, terminals[rows]
+        )
+
+    def _known_rewards(self) -> np.ndarray:
+        if self.rewards is None:
+            raise InputError(
+                f"{self.name} has no rewards. Name their column with --key rewards=NAME, or "
+                "compute them with --reward module:function."
+            )
+        return self.rewards
+
+    def _columns_for(self, layout: Layout) -> list[int]:
+        """Our column for each of `layout`'s, with -1 for the time left, which is computed."""
+        ours, theirs = self.layout.slices(), layout.slices()
+        widths = dict(self.layout.parts)
+        if self.layout.named and all(widths.get(k) == w or k == TIME_LEFT for k, w in layout.parts):
+            spans = (ours.get(key, slice(-1, 0)) for key in layout.keys)
+            return [column for span in spans for column in range(span.start, span.stop)]
+        columns = list(range(self.layout.width))
+        if TIME_LEFT in theirs and len(columns) == layout.width - 1:
+            columns.insert(theirs[TIME_LEFT].start, -1)
+        # Parts are taken in their stored order only where no names contradict it.
+        shared_names = self.layout.named and (set(ours) & set(theirs)) - {TIME_LEFT}
+        if len(columns) != layout.width or shared_names:
+            raise InputError(
+                f"The observations of {self.name} are {self.layout}, but {layout} is needed. Check "
+                "that it comes from this environment, or choose its parts with --observation-keys."
+            )
+        return columns
+
+
+def sum_episodes(
+    rewards: np.ndarray, offsets: np.ndarray, lengths: np.ndarray | None = None
+) -> np.ndarray:
+    """Each episode's own sum in float64: a running sum would carry the error of all before it."""
+    starts, stops = offsets[:-1], offsets[1:]
+    if lengths is not None:
+        stops = np.clip(starts + lengths, starts, stops)
+    spans = zip(starts.tolist(), stops.tolist(), strict=True)
+    return np.array([np.add.reduce(rewards[a:b], dtype=np.float64) for a, b in spans])
