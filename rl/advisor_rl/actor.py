@@ -79,11 +79,14 @@ class Head:
         """The deterministic action."""
         return self.bound(self.mean(output))
 
+    def draw(self, output: Tensor, noise: Tensor) -> Tensor:
+        """The Gaussian's value for standard normal `noise`, before it is bounded."""
+        return torch.addcmul(self.mean(output), self.log_std(output).exp(), noise)
+
     def sample(self, output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action for standard normal `noise`, and its log-density."""
-        log_std = self.log_std(output)
-        x = self.mean(output) + log_std.exp() * noise
-        log_density = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        x = self.draw(output, noise)
+        log_density = -0.5 * noise.square() - self.log_std(output) - 0.5 * math.log(2 * math.pi)
         if self.squash == "tanh":  # log(1 - tanh²x), in a form that does not underflow
             log_density = log_density - 2 * (math.log(2) - x - F.softplus(-2 * x))
         return self.bound(x), log_density.sum(-1)
@@ -106,10 +109,12 @@ class Actor:
     def action_width(self) -> int:
         return len(self.action_scale.radius)
 
+    def normalized(self, observations: np.ndarray) -> np.ndarray:
+        return observations if self.normalizer is None else self.normalizer(observations)
+
     def inputs(self, observations: np.ndarray) -> Tensor:
         """Raw observations as the actor's and the critics' first layer takes them."""
-        scaled = observations if self.normalizer is None else self.normalizer(observations)
-        return torch.from_numpy(np.array(scaled, dtype=np.float32))
+        return torch.from_numpy(np.array(self.normalized(observations), dtype=np.float32))
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         """Actions for a batch of observations, or the action for one."""

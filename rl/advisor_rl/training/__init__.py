@@ -1,0 +1,1 @@
+"""Online training: replay, the learner, and the one loop."""

@@ -1,0 +1,80 @@
+"""Turning an update step, gradients and optimiser included, into one compiled graph."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_structure, tree_unflatten
+
+from advisor_rl.agents.agent import Metrics
+
+Step = Callable[..., Metrics]
+
+_WIDE = 64
+
+
+def compile_step(step: Step, *example: Any) -> Step:
+    """`step` for arguments shaped like `example`, which is left unchanged.
+
+    Tracing first records autograd's work as plain operations, which `torch.compile` cannot do by
+    itself. It also gives each agent its own code object, so none meets the recompilation limit.
+    """
+    from torch.fx.experimental.proxy_tensor import make_fx  # takes a second to import
+
+    structure = tree_structure(example)
+    scratch = [_scratch(leaf) for leaf in _leaves(example)]
+
+    def flat_step(*leaves: Tensor) -> Metrics:
+        return step(*tree_unflatten(list(leaves), structure))
+
+    on_cpu = scratch[0].device.type == "cpu" and torch.backends.mkldnn.is_available()
+    aten = torch.ops.aten
+    rewrites = {aten.baddbmm.default: _add_product, aten.bmm.default: _product} if on_cpu else {}
+    with warnings.catch_warnings(action="ignore"):
+        graph = make_fx(flat_step, decomposition_table=rewrites)(*scratch)
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        compiled = torch.compile(graph, fullgraph=True, dynamic=False)
+        compiled(*scratch)
+    return lambda state, *inputs: compiled(*_leaves((state, *inputs)))
+
+
+def _scratch(x: Tensor) -> Tensor:
+    """A copy with the same strides, for which alone the graph is compiled."""
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
+
+
+def _leaves(items: tuple) -> list[Tensor]:
+    """`tree_leaves` for nested tuples, at a tenth of its cost."""
+    return [x for item in items for x in (_leaves(item) if isinstance(item, tuple) else (item,))]
+
+
+def _add_product(bias: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return bias + _product(a, b)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """A batched float32 product by the quickest route for its shape."""
+    rows, inner, columns = *a.shape[1:], b.shape[2]
+    if min(rows, inner, columns) == 1:  # this fuses with the operations around it
+        return (a.unsqueeze(-1) * b.unsqueeze(1)).sum(2)
+    if min(rows, inner, columns) < _WIDE:
+        return torch.stack([x @ y for x, y in zip(a, b, strict=True)])
+    pairs = zip(a, b.mT, strict=True)
+    return torch.stack([_onednn_linear(x.contiguous(), w) for x, w in pairs])
+
+
+@torch.library.custom_op("advisor::onednn_linear", mutates_args=())
+def _onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x @ weight.T. oneDNN uses AVX-512 wherever there is some; MKL takes twice as long on AMD's.
+
+    It is an operation of our own because Inductor takes oneDNN's only for constant weights.
+    """
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
+@_onednn_linear.register_fake
+def _(x: Tensor, weight: Tensor) -> Tensor:
+    return x.new_empty(len(x), len(weight))

@@ -1,0 +1,132 @@
+"""An agent with its state, replay and random numbers: act, observe, update."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advisor_rl.agents.agent import Agent, Batch, Critics, Metrics, State
+from advisor_rl.agents.parameters import Parameters
+from advisor_rl.agents.sac import Sac
+from advisor_rl.agents.td3 import Td3
+from advisor_rl.checkpoints.checkpoint import Checkpoint
+from advisor_rl.data.dataset import Transitions
+from advisor_rl.errors import TrainingError
+from advisor_rl.recipe import Recipe
+from advisor_rl.training.compiling import Step, compile_step
+from advisor_rl.training.replay import Replay
+from advisor_rl.training.start import Start
+
+MAX_CAPACITY = 1_000_000
+
+
+class Learner:
+    def __init__(
+        self,
+        start: Start,
+        recipe: Recipe,
+        offline: Transitions | None,
+        *,
+        capacity: int = MAX_CAPACITY,
+        seed: int = 0,
+        device: torch.device = torch.device("cpu"),  # noqa: B008
+    ) -> None:
+        actor, critic, settings, _ = start
+        self.start, self.recipe, self._device = start, recipe, device
+        self._rng = np.random.default_rng(seed)
+        self.replay = Replay(actor, settings, offline, min(capacity, MAX_CAPACITY), device)
+        self._delay = settings.policy_delay if settings.algorithm == "td3" else 1
+        kind = Sac if settings.algorithm == "sac" else Td3
+        self.agent: Agent = kind(actor.network.mlp, actor.head, Critics(critic.mlp), settings)
+        # TD3 moves its targets only with the actor. The critics' move as far, in smaller steps.
+        critic_polyak = 1 - (1 - settings.polyak) ** (1 / self._delay)
+        self.state = State(
+            Parameters.of(actor.network, settings.actor_lr, settings.polyak, device),
+            Parameters.of(critic, settings.critic_lr, critic_polyak, device),
+            Parameters.fresh(
+                torch.tensor(math.log(max(settings.temperature, 1e-30)), device=device),
+                settings.temperature_lr,
+            ),
+        )
+        self._live_weights = actor.network.mlp.unpack(self.state.actor.values)
+        self._critic_step: Step = self.agent.critic_step
+        self._actor_step: Step = self.agent.actor_step
+        self._first_pair = torch.arange(2, device=device)
+        self._metrics: Metrics = {}
+        self._updates = 0
+
+    def compile(self) -> None:
+        """Swap both steps for compiled ones. It changes no weight and draws none of our numbers."""
+        rng, size = np.random.default_rng(0), self.start.settings.batch_size
+        batch = self.replay.sample(size, 0, rng)
+        noise = torch.zeros(size, self.start.actor.action_width, device=self._device)
+        critic = compile_step(self.agent.critic_step, self.state, batch, noise, self._first_pair)
+        actor = compile_step(self.agent.actor_step, self.state, batch.observations, noise)
+        self._critic_step, self._actor_step = critic, actor
+
+    def act(self, observations: np.ndarray, *, uniform: bool = False) -> np.ndarray:
+        """Exploring actions in the environment's units, for a batch of raw observations."""
+        actor = self.start.actor
+        if uniform:
+            unit = self._rng.uniform(-1, 1, (len(observations), actor.action_width))
+        else:
+            inputs = actor.inputs(observations).to(self._device)
+            output = actor.network.mlp(self._live_weights, inputs)[0]
+            unit = self.agent.explore(output, self._noise(len(inputs))).cpu().numpy()
+        if not np.isfinite(unit).all():
+            raise _diverged("policy's action")
+        return actor.action_scale.to_env(unit)
+
+    def observe(self, transitions: Transitions) -> None:
+        self.replay.add(transitions)
+
+    def update(self) -> None:
+        """What one step of the environment pays for."""
+        for _ in range(self.recipe.update_ratio):
+            batch = self.update_critic()
+        self._updates += 1
+        if self._updates % self._delay == 0:
+            noise = self._noise(len(batch.rewards))
+            self._metrics |= self._actor_step(self.state, batch.observations, noise)
+
+    def update_critic(self) -> Batch:
+        size, members = self.start.settings.batch_size, self.start.critic.mlp.members
+        batch = self.replay.sample(size, self.recipe.offline_share, self._rng)
+        pair = self._first_pair
+        if members > 2:
+            pair = torch.from_numpy(self._rng.permutation(members)[:2]).to(self._device)
+        self._metrics |= self._critic_step(self.state, batch, self._noise(size), pair)
+        return batch
+
+    def metrics(self) -> dict[str, float]:
+        """Those of the latest update. Reading them waits for the device, so do it rarely."""
+        values = {name: float(value) for name, value in self._metrics.items()}
+        for name, value in values.items():
+            if not math.isfinite(value):
+                raise _diverged(name)
+        return values
+
+    def checkpoint(self) -> Checkpoint:
+        """A copy of everything that later fine-tuning inherits."""
+        actor, critic, settings, _ = self.start
+        network = self.state.actor.snapshot(
+            actor.network.mlp, with_target=self.agent.actor_has_target
+        )
+        return Checkpoint(
+            policy=replace(actor, network=network),
+            critic=self.state.critic.snapshot(critic.mlp),
+            settings=replace(settings, temperature=float(self.state.log_temperature.values.exp())),
+        )
+
+    def _noise(self, rows: int) -> Tensor:
+        noise = self._rng.standard_normal((rows, self.start.actor.action_width), dtype=np.float32)
+        return torch.from_numpy(noise).to(self._device)
+
+
+def _diverged(name: str) -> TrainingError:
+    return TrainingError(
+        f"Training diverged: the {name} is no longer finite. Check the scale of the rewards and "
+        "observations; the policies saved so far are intact."
+    )

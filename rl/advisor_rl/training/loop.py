@@ -1,0 +1,48 @@
+"""The one online loop, for both agents and every recipe."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from advisor_rl.data.dataset import Transitions
+from advisor_rl.envs import Task
+from advisor_rl.rollouts import Stream, episode_seeds
+from advisor_rl.training.learner import Learner
+
+
+class Tick(NamedTuple):
+    step: int
+    learning: bool
+    """Whether the actor has begun to move."""
+    episode_return: float | None
+    """The return of the training episode that ended on this step."""
+    env_free: bool
+    """Whether the caller may use the environment before it asks for the next step."""
+
+
+def train(learner: Learner, task: Task, steps: int, seed: int) -> Iterator[Tick]:
+    """Act, observe and update `steps` times, and yield after each."""
+    envs, recipe = task.own_batch(), learner.recipe
+    episodes, total, observations = 0, 0.0, None
+    for step in range(1, steps + 1):
+        if observations is None:
+            observations = envs.reset(episode_seeds(seed, Stream.TRAINING, 1, start=episodes))
+        warming_up = step <= recipe.warmup_steps
+        actions = learner.act(observations, uniform=warming_up and recipe.reset)
+        actions = actions.clip(task.low, task.high)
+        result = envs.step(actions)
+        learner.observe(
+            Transitions(
+                observations, actions, result.rewards, result.observations, result.terminated
+            )
+        )
+        if not warming_up:
+            learner.update()
+        total += float(result.rewards[0])
+        if np.any(result.done):
+            yield Tick(step, not warming_up, total, env_free=True)
+            episodes, total, observations = episodes + 1, 0.0, None
+        else:
+            yield Tick(step, not warming_up, None, env_free=task.pool.copyable)
+            observations = result.observations

@@ -1,0 +1,123 @@
+"""The networks from which a recipe starts: the checkpoint's own wherever it has them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from advisor_rl.actor import ActionScale, Actor, Head
+from advisor_rl.checkpoints.checkpoint import Checkpoint
+from advisor_rl.errors import InputError
+from advisor_rl.networks import Mlp, Network, Weights
+from advisor_rl.recipe import Recipe
+from advisor_rl.settings import AgentSettings
+
+HIDDEN = (256, 256)
+
+
+class Start(NamedTuple):
+    actor: Actor
+    critic: Network
+    settings: AgentSettings
+    fit_critic: bool
+    """The critics are new and the actor is not, so they must learn its values before it moves."""
+
+
+def starting_point(
+    checkpoint: Checkpoint, recipe: Recipe, low: np.ndarray, high: np.ndarray, seed: int
+) -> Start:
+    """Unless the recipe resets, the actor returned acts exactly as the checkpoint's does."""
+    actor, critic, settings = checkpoint.actor, checkpoint.critic, checkpoint.settings
+    generator = torch.Generator().manual_seed(seed)
+    if actor is None:
+        raise InputError(
+            f"{checkpoint.name} is not a network that can be trained. Distil it first."
+        )
+    if recipe.reset:
+        settings = _reset_settings(settings) if critic else AgentSettings("sac", settings.discount)
+        hidden = actor.network.mlp.sizes[1:-1] if critic else HIDDEN
+        actor = _new_actor(actor, hidden, settings, env_scale(low, high), generator)
+        return Start(actor, _new_critic(actor, critic, recipe, generator), settings, False)
+    if actor.head.squash == "none":
+        actor, critic = _clipped(actor, env_scale(low, high)), None
+    if critic is None:  # with no values there is no temperature that fits them, so TD3 it is
+        actor, settings = _deterministic(actor), AgentSettings("td3", settings.discount)
+    elif recipe.critics in (None, critic.mlp.members):
+        return Start(actor, critic, settings, False)
+    return Start(actor, _new_critic(actor, critic, recipe, generator), settings, True)
+
+
+def env_scale(low: np.ndarray, high: np.ndarray) -> ActionScale:
+    if not np.isfinite([low, high]).all():
+        raise InputError(
+            "The environment's actions are unbounded, and this policy sets no range of its own. "
+            "Give its action space finite bounds."
+        )
+    return ActionScale.between(low, high)
+
+
+def _reset_settings(old: AgentSettings) -> AgentSettings:
+    """What describes the task stays. What was learned or tuned to the old networks does not."""
+    kept = "discount", "polyak", "batch_size", "reward_scale", "reward_shift"
+    new = AgentSettings(old.algorithm, **{name: getattr(old, name) for name in kept})
+    actor_lr, critic_lr = max(old.actor_lr, new.actor_lr), max(old.critic_lr, new.critic_lr)
+    return replace(new, actor_lr=actor_lr, critic_lr=critic_lr, temperature_lr=actor_lr)
+
+
+def _new_actor(
+    old: Actor,
+    hidden: tuple[int, ...],
+    settings: AgentSettings,
+    scale: ActionScale,
+    generator: torch.Generator,
+) -> Actor:
+    head = Head(stochastic=settings.algorithm == "sac")
+    mlp = Mlp((old.observation_width, *hidden, old.action_width * (1 + head.stochastic)))
+    return Actor(Network(mlp, mlp.initial(generator)), head, scale, old.normalizer)
+
+
+def _new_critic(
+    actor: Actor, old: Network | None, recipe: Recipe, generator: torch.Generator
+) -> Network:
+    """LayerNorm bounds Q on actions that the data never shows (Ball et al., 2023)."""
+    mlp = Mlp(
+        (
+            actor.observation_width + actor.action_width,
+            *(old.mlp.sizes[1:-1] if old else HIDDEN),
+            1,
+        ),
+        layer_norm="before",
+        members=recipe.critics or max(2, old.mlp.members if old else 0),
+    )
+    return Network(mlp, mlp.initial(generator))
+
+
+def _deterministic(actor: Actor) -> Actor:
+    """The same mean action, without the log-std."""
+    weight, bias = _last_layer(actor)
+    width = actor.action_width
+    network = _with_last_layer(actor.network, weight[:, :width], bias[:, :width])
+    return replace(actor, network=network, head=replace(actor.head, stochastic=False))
+
+
+def _clipped(actor: Actor, scale: ActionScale) -> Actor:
+    """An unbounded output in the units of `scale`, where clipping does what the bounds did."""
+    actor = _deterministic(actor)
+    weight, bias = _last_layer(actor)
+    offset = scale.to_unit(actor.action_scale.center)
+    gain = scale.to_unit(actor.action_scale.to_env(np.ones(1))) - offset
+    factor, shift = torch.tensor(np.array([gain, offset]), dtype=torch.float32)
+    network = _with_last_layer(actor.network, weight * factor[:, None], bias * factor + shift)
+    return replace(actor, network=network, head=Head("clip"), action_scale=scale)
+
+
+def _last_layer(actor: Actor) -> tuple[torch.Tensor, torch.Tensor]:
+    weights, last = actor.network.weights, len(actor.network.mlp.sizes) - 2
+    return weights[f"{last}.weight"], weights[f"{last}.bias"]
+
+
+def _with_last_layer(network: Network, weight: torch.Tensor, bias: torch.Tensor) -> Network:
+    sizes, last = network.mlp.sizes, len(network.mlp.sizes) - 2
+    weights: Weights = {**network.weights, f"{last}.weight": weight, f"{last}.bias": bias}
+    return Network(replace(network.mlp, sizes=(*sizes[:-1], bias.shape[-1])), weights)
