@@ -15,6 +15,11 @@ from advisor_rl.files import check_unpacked_size
 
 def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> Dataset:
     name = names.name
+    if log.returns_only:
+        raise InputError(
+            f"{name} holds episode returns but no steps. Compare it with "
+            "`advisor diagnose --returns`, or give a dataset with observations and actions."
+        )
     action_keys = list(names.parts("actions").values())
     if not action_keys:
         raise names.missing("actions")

@@ -7,13 +7,13 @@ import numpy as np
 
 from advisor_rl.data import splitting
 from advisor_rl.data.log import Block, Column, Log, width
-from advisor_rl.data.names import Names
+from advisor_rl.data.names import FLAGS, Names
 from advisor_rl.data.vectors import Selection, find_jumps, select
 from advisor_rl.errors import InputError
 from advisor_rl.files import check_unpacked_size
 
 _BYTES_PER_STEP = 16
-_SCALARS = ("rewards", "terminals", "timeouts", "dones", "starts", "episode", "step", "success")
+_SCALARS = ("rewards", "episode", "step", *FLAGS)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Cut(NamedTuple):
 def scan(log: Log, names: Names) -> Episodes:
     """Cut a log into episodes."""
     keys = {ours: key for ours in _SCALARS if (key := names.key(ours))}
-    counted = names.key("actions") or keys["rewards"]
+    counted = names.counted()
     states = None if log.grouped_by else select(names, log.blocks[0])
     cuts, block_steps, total = [], [], 0
     for index, block in enumerate(log.blocks):

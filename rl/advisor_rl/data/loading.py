@@ -13,9 +13,10 @@ from advisor_rl.data import notes
 from advisor_rl.data.assembly import assemble
 from advisor_rl.data.dataset import Dataset, sum_episodes
 from advisor_rl.data.episodes import checked_rewards, scan
-from advisor_rl.data.formats import hdf5, minari, npz, objects
+from advisor_rl.data.formats import arrow, delimited, hdf5, minari, npz, objects
 from advisor_rl.data.log import Log
 from advisor_rl.data.names import Names
+from advisor_rl.data.ordering import in_order
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, parsing, read_head
 
@@ -93,19 +94,30 @@ def _opened(source: Any, keys: Mapping[str, str]) -> Iterator[tuple[Log, Names]]
             raise InputError(f"{name} holds no episodes. Record some first.")
         names = Names(name, log.blocks[0].keys, keys)
         names.check()
-        yield log, names
+        yield in_order(log, names), names
 
 
 def _read_path(name: str, keys: Mapping[str, str], files: ExitStack) -> Log:
     path = Path(name).expanduser()
     if folder := minari.find(name):
         return minari.read(folder, files)
+    if os.path.isdir(path):  # noqa: PTH112  (never raises for an odd path)
+        return arrow.read(path)
     head = read_head(path)
     if hdf5.MAGIC in (head[:8], head[512:520]):
         return hdf5.read(path, files)
     if head.startswith((ZIP_MAGIC, npz.NPY_MAGIC)):
         return npz.read(path, head, files)
-    return objects.read_pickle(path)
+    if head.startswith(arrow.MAGIC):
+        return arrow.read(path)
+    if objects.PICKLE_START.match(head):
+        return objects.read_pickle(path)
+    if b"\0" in head:
+        raise InputError(
+            f"{path} is not a Minari, HDF5, NumPy, pickle, Parquet, Arrow or UTF-8 CSV dataset. "
+            "Unpack it if it is compressed, or save it in one of these formats."
+        )
+    return delimited.read(path, keys)
 
 
 def _labelled(dataset: Dataset, reward: RewardFunction) -> Dataset:

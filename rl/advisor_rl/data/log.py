@@ -51,6 +51,8 @@ class Log:
     """The format stores no unfinished episode."""
     starts_midway: bool = False
     """Each block may begin inside an episode, as a ring buffer does once it has wrapped."""
+    returns_only: bool = False
+    """Each row is a whole episode, with its return as the reward."""
     env: EnvRecord | None = None
     evaluation_env: EnvRecord | None = None
     reference_scores: tuple[float, float] | None = None

@@ -24,6 +24,7 @@ ALIASES = {
 }
 """Our name for each column, and the names by which files know it, the likeliest first."""
 
+FLAGS = ("terminals", "timeouts", "dones", "starts", "success")
 _VECTORS = ("observations", "actions", "next_observations")
 _SHOWN = 12
 
@@ -62,6 +63,12 @@ class Names:
         """The key of a column with one value a step."""
         return next(iter(self.parts(ours).values()), None)
 
+    def counted(self) -> str:
+        """The key of a column that has exactly one row a step."""
+        if key := self.key("actions") or self.key("rewards"):
+            return key
+        raise self.missing("rewards")
+
     def parts(self, ours: str) -> Parts:
         if ours in self._chosen:
             wanted = [_spelling(theirs) for theirs in self._chosen[ours].split(",")]
@@ -76,10 +83,10 @@ class Names:
                 return parts
         return {}
 
-    def missing(self, ours: str, alternative: str = "") -> InputError:
+    def missing(self, ours: str) -> InputError:
         return InputError(
             f"{self.name} has no {ours}; it holds: {listing(self.keys)}. "
-            f"Name them with --key {ours}=NAME{alternative}."
+            f"Name them with --key {ours}=NAME."
         )
 
 

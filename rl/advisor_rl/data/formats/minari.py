@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from advisor_rl.data.dataset import EnvRecord
-from advisor_rl.data.formats import hdf5
-from advisor_rl.data.log import Block, Log
+from advisor_rl.data.formats import arrow, hdf5
+from advisor_rl.data.log import Block, Column, Log
 from advisor_rl.errors import InputError
 from advisor_rl.files import parsing, read_head
 
@@ -99,7 +100,21 @@ def _hdf5_episodes(folder: Path, files: ExitStack) -> dict[int, Block]:
 
 
 def _arrow_episodes(folder: Path) -> dict[int, Block]:
-    raise InputError(f"{folder} is not stored as HDF5.")
+    @lru_cache(maxsize=1)
+    def episode(index: int) -> Block:
+        shards = arrow.find_shards(folder / str(index))
+        if not shards:
+            raise InputError(f"{folder} is cut off: episode {index} is missing. Copy it again.")
+        return arrow.joined([arrow.Table(shard) for shard in shards])
+
+    def column(index: int, key: str) -> Column:
+        values = episode(index).column(key)
+        # The last row exists for its observation and its infos. The rest of it is padding.
+        return values if key.startswith(("observations", "infos")) else values[:-1]
+
+    indices = [int(path.name) for path in folder.iterdir() if path.name.isdecimal()]
+    keys = [key for key in episode(min(indices)).keys if key != "episode_id"] if indices else []
+    return {index: Block(keys, partial(column, index)) for index in indices}
 
 
 def _leaves(space: dict[str, Any], key: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Python objects, in memory or from a pickle: flat arrays, lists of episodes, replay buffers."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -12,6 +13,8 @@ from advisor_rl.data.log import Block, Column, Log, naturally_sorted
 from advisor_rl.errors import InputError
 from advisor_rl.files import check_unpacked_size
 from advisor_rl.pickles import Record, load_inert
+
+PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d|[\]}]q|c[\w.]+\n\w+\n")
 
 MAX_NESTING = 16
 """How deeply the dictionaries of an episode may be nested."""
