@@ -1,6 +1,8 @@
 """The one in-memory form of a policy and its training state, whatever file it came from."""
 
-from dataclasses import dataclass, field
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,6 +14,11 @@ from advisor_rl.layout import Layout
 from advisor_rl.networks import Network
 from advisor_rl.policy import Policy
 from advisor_rl.settings import AgentSettings
+
+ACTIVATION = "activation"
+NORMALISER = "normaliser"
+SCALING = "action scaling"
+KEY_ORDER = "key order"
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,22 @@ class Fact:
     """False where it is assumed: neither the file, the user nor the dataset establishes it."""
     fix: str = ""
     """How the user can settle it, as a sentence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unknowns:
+    """What is left for `bind` to settle, once the environment and the dataset are known."""
+
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each open fact, the values that it may have, likeliest first."""
+    missing: str = ""
+    """Why the file is known to lack its normaliser, as a sentence."""
+    maybe_fused: bool = False
+    """Whether the second half of the output may be a log-std."""
+    critic_in_env_units: bool = False
+    """Whether the critic still takes the environment's actions, for want of their scale."""
+    last_input: np.ndarray | None = None
+    """The network's last input in training. If it is a raw observation, nothing normalised it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +71,7 @@ class Checkpoint:
     training_returns: np.ndarray | None = None
     """Raw returns of the last training episodes, where the file logs them."""
     notes: tuple[str, ...] = ()
+    unknowns: Unknowns = field(default_factory=Unknowns)
 
     @property
     def actor(self) -> Actor | None:
@@ -56,6 +80,10 @@ class Checkpoint:
     @property
     def unproved(self) -> tuple[Fact, ...]:
         return tuple(fact for fact in self.facts if not fact.proved)
+
+    def stating(self, *facts: Fact) -> "Checkpoint":
+        """A copy in which `facts` replace those of the same name."""
+        return replace(self, facts=tuple({f.name: f for f in (*self.facts, *facts)}.values()))
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         """Deterministic actions in the environment's units, for raw observations."""
@@ -68,6 +96,12 @@ class Checkpoint:
         unit = torch.as_tensor(self.actor.action_scale.to_unit(actions), dtype=torch.float32)
         inputs = torch.cat([self.actor.inputs(observations), unit], dim=-1)
         return self.critic.mlp(self.critic.weights, inputs).squeeze(-1).numpy()
+
+    def export(self, path: str | os.PathLike[str]) -> float:
+        """Write the policy as .onnx or .pt2, and return its largest error against this one."""
+        from advisor_rl.checkpoints.exporting import export
+
+        return export(self, path)
 
     def __repr__(self) -> str:
         return f"Checkpoint({self.name!r}, format={self.format!r})"

@@ -1,0 +1,1 @@
+"""One module a format: each maps a library's keys onto `Actor` and `Network`."""

@@ -1,0 +1,154 @@
+"""Recognising a checkpoint by its content, and applying what the user says about it."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from advisor_rl.actor import Actor
+from advisor_rl.checkpoints import facts
+from advisor_rl.checkpoints.checkpoint import ACTIVATION, NORMALISER, SCALING, Checkpoint
+from advisor_rl.checkpoints.formats import native, sb3
+from advisor_rl.checkpoints.formats.sb3_sidecars import normalised
+from advisor_rl.checkpoints.normalizers import read_statistics
+from advisor_rl.checkpoints.options import LoadOptions
+from advisor_rl.errors import InputError
+from advisor_rl.files import ZIP_MAGIC, check_unpacked_size, open_zip, parsing, read_head
+from advisor_rl.networks import ACTIVATIONS, Network
+
+RUN_POLICY = "policy.safetensors"
+"""The policy that a run folder stands for."""
+
+_NO_OPTIONS = LoadOptions()
+
+
+def load_checkpoint(source: Any, options: LoadOptions = _NO_OPTIONS) -> Checkpoint:
+    """Read a file or a folder, or take a Stable-Baselines3 model, a module or any function."""
+    if isinstance(source, str | os.PathLike):
+        path = _file(Path(source).expanduser())
+        with parsing(path, "a checkpoint"):
+            checkpoint = replace(_read(path, options), name=str(source))
+            _check_networks(checkpoint)
+    else:
+        checkpoint = _from_object(source, options)
+    return _overridden(checkpoint, options)
+
+
+def _from_object(source: Any, options: LoadOptions) -> Checkpoint:
+    if isinstance(source, Checkpoint):
+        return source
+    if isinstance(source, Actor):
+        return Checkpoint(source, format="advisor")
+    if getattr(source, "__name__", "") == "predict" and sb3.is_live(getattr(source, "__self__", 0)):
+        source = source.__self__  # left to itself, `predict` samples
+    name = getattr(source, "__name__", type(source).__name__)
+    if sb3.is_live(source):
+        return replace(sb3.from_live(source, options), name=name)
+    if isinstance(source, type):
+        raise InputError(f"{name} is a class. Give an instance of it.")
+    if not callable(source):
+        raise InputError(
+            f"The checkpoint is a {type(source).__name__}. Give a path, a Stable-Baselines3 "
+            "model, a torch module, or a function from observations to actions."
+        )
+    return Checkpoint(source, name)
+
+
+def _file(path: Path) -> Path:
+    if not os.path.isdir(path):  # noqa: PTH112 (it does not raise on a name that is too long)
+        zipped = f"{path}.zip"  # Stable-Baselines3 adds the suffix by itself
+        return Path(zipped) if not os.path.lexists(path) and os.path.lexists(zipped) else path
+    if (path / RUN_POLICY).exists():
+        return path / RUN_POLICY
+    zips = sorted(path.glob("*.zip"))
+    if len(zips) == 1:
+        return zips[0]
+    holds = f"{len(zips)} zip files" if zips else f"neither {RUN_POLICY} nor a zip file"
+    raise InputError(f"{path} holds {holds}. Give the path of the checkpoint itself.")
+
+
+def _read(path: Path, options: LoadOptions) -> Checkpoint:
+    head = read_head(path)
+    check_unpacked_size(path, path.stat().st_size)
+    if head.startswith(ZIP_MAGIC):
+        with open_zip(path) as archive:
+            members = archive.namelist()
+            if {"data", "policy.pth"} <= set(members):
+                return sb3.read(archive, path, options)
+    elif head[8:9] == b"{":
+        with safetensors.safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            description = (file.metadata() or {}).get(native.METADATA_KEY)
+        if description is not None:
+            return native.read(description, tensors, path)
+    raise InputError(
+        f"{path} is not a checkpoint in a known format. Give a Stable-Baselines3 zip, a d3rlpy, "
+        "torch, safetensors or ONNX file, or a function as module:attribute."
+    )
+
+
+def _check_networks(checkpoint: Checkpoint) -> None:
+    """Raises ValueError for a file whose parts do not belong together."""
+    actor, critic = checkpoint.actor, checkpoint.critic
+    if actor is None:
+        return
+    networks: list[Network] = [actor.network, critic] if critic else [actor.network]
+    for network in networks:
+        shapes = {name: tuple(weight.shape) for name, weight in network.weights.items()}
+        if shapes != network.mlp.shapes() or network.mlp.activation not in ACTIVATIONS:
+            raise ValueError("weights that do not match their description")
+    if actor.network.mlp.sizes[-1] != actor.action_width * (1 + actor.head.stochastic):
+        raise ValueError("an output that does not match the actions")
+    if critic and critic.mlp.sizes[0] != actor.observation_width + actor.action_width:
+        raise ValueError("a critic that does not match the actor")
+    if not all(weight.isfinite().all() for n in networks for weight in n.weights.values()):
+        raise InputError(
+            f"{checkpoint.name} holds weights that are NaN or infinite, so its training had "
+            "diverged. Use an earlier checkpoint."
+        )
+
+
+def _overridden(checkpoint: Checkpoint, options: LoadOptions) -> Checkpoint:
+    """Apply the options. Those that need the bounds or the dataset become the only choice."""
+    unknowns, stated = checkpoint.unknowns, []
+    choices = dict(unknowns.choices)
+    if options.activation:
+        checkpoint = facts.with_activation(checkpoint, options.activation)
+        stated.append(facts.known(ACTIVATION, options.activation, "--activation"))
+        choices.pop(ACTIVATION, None)
+    if options.action_scale:
+        checkpoint = facts.with_scaling(checkpoint, options.action_scale, None)
+        stated.append(facts.known(SCALING, options.action_scale, "--action-scale"))
+        choices.pop(SCALING, None)
+        if options.action_scale == "bounds":
+            choices[SCALING] = ("bounds",)
+    if options.normalizer is not None:
+        checkpoint = _with_normalizer_option(checkpoint, options.normalizer)
+        choices.pop(NORMALISER, None)
+        if options.normalizer == "dataset":
+            choices[NORMALISER] = ("dataset",)
+        missing = unknowns.missing if options.normalizer == "dataset" else ""
+        unknowns = replace(unknowns, missing=missing, last_input=None)
+    return replace(checkpoint, unknowns=replace(unknowns, choices=choices)).stating(*stated)
+
+
+def _with_normalizer_option(checkpoint: Checkpoint, option: str | os.PathLike[str]) -> Checkpoint:
+    if option not in ("none", "dataset"):
+        path = Path(option).expanduser()
+        with parsing(path, "observation statistics"):
+            checkpoint = normalised(checkpoint, read_statistics(path), f"--normalizer {option}")
+        normalizer = getattr(checkpoint.policy, "normalizer", None)
+        if normalizer and not (np.isfinite(normalizer.mean) & (normalizer.scale > 0)).all():
+            raise InputError(
+                f"{path} holds a mean that is not finite or a deviation that is not positive. "
+                "Save the very values by which training divided."
+            )
+        return checkpoint
+    fact = facts.known(NORMALISER, str(option), "--normalizer")
+    if option == "dataset" and checkpoint.unknowns.missing:
+        source = "--normalizer: only an approximation of the statistics of training"
+        fact = replace(fact, source=source, proved=False, fix="Give them with --normalizer FILE.")
+    return facts.with_normalizer(checkpoint, None).stating(fact)
