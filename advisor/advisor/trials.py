@@ -20,6 +20,7 @@ MAX_BYTES = 16 * 2**20
 HEADER_LINES = 50
 
 _ONE_COLUMN = "\x1f"  # a separator that text does not contain
+_SEPARATORS = (_ONE_COLUMN, "\t", ";", "|", ",", " ")
 _OUTCOME = r"success(es|ful)?|succeeded|outcome|results?"
 _NAMES = (r"returns?|r", r"rewards?|rew|scores?", _OUTCOME)  # in order of preference
 _FILLER = r"(ep|episode|episodic|trial|task|total|sum|cumulative|is|policy|demo|dataset|eval) "
@@ -67,13 +68,11 @@ def holds_returns(path: str | os.PathLike[str]) -> bool:
         if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             return True  # so that `read_returns` says how to save it
         lines = _lines(head)[:HEADER_LINES]
-        tables = [list(_rows(lines, separator)) for separator in "\t;|, "]
+        named = [layout for layout, _ in _headers(lines, None) if layout.columns]
+        cells = (c for sep in _SEPARATORS[:-1] for row in _rows(lines, sep) for c in row.cells)
+        return bool(named) or any(map(_is_value, cells))
     except (InputError, _TableError, csv.Error):
         return False
-    rows = [row for table in tables for row in table]
-    if any(map(_names_steps, rows)):
-        return False
-    return any(row.named("|".join(_NAMES)) or any(map(_is_value, row.cells)) for row in rows)
 
 
 def read_returns(
@@ -89,10 +88,10 @@ def read_returns(
             if Path(path).stat().st_size > MAX_BYTES:
                 raise _TableError(f"It is over {MAX_BYTES >> 20} MiB. Keep one row per episode.")
             lines = _lines(Path(path).read_bytes())
-            layout = _layout(lines[:HEADER_LINES], column, option)
+            layout = _layout([line[:8192] for line in lines[:HEADER_LINES]], column, option)
             rows = _episodes(lines, layout)
             if column is None:
-                _check_one_row_per_episode(rows, layout, option)
+                _check_meaning(rows, layout, option)
             return _values(rows, layout)
         except _TableError as error:
             raise InputError(f"{path}: {error}") from None
@@ -109,16 +108,17 @@ def _lines(content: bytes) -> list[str]:
 def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for raw in reader:
-        cells = [unicodedata.normalize("NFKC", c).replace("−", "-").strip().lower() for c in raw]
+        raw = [cell.rstrip(",; ").lower() for cell in raw]  # a lone column can end in separators
+        cells = [unicodedata.normalize("NFKC", c).replace("−", "-").strip(" \t") for c in raw]
         line = lines[reader.line_num - 1].strip()
-        filled = "".join(cells).strip(",;") or line == '""'  # how pandas writes a lone NaN
+        filled = any(cells) or line == '""'  # how pandas writes a lone NaN
         if filled and not re.fullmatch(r"```\w*|sep=.?|\|[-:| ]+\|", line):
             yield _Row(reader.line_num, cells)
 
 
 def _name(cell: str) -> str:
     """'Episode_Return (m)' becomes 'return', and 'Trial #' becomes 'trial'."""
-    words = " ".join(re.findall(r"[^\W_]+", re.split(r"[(\[]", cell[:100])[0]))
+    words = " ".join(re.findall(r"[^\W_]+|[,;|\t]", re.split(r"[(\[]", cell[:100])[0]))
     return re.sub(rf"^({_FILLER})+(?={'|'.join(_NAMES[1:])}|return)", "", words) or cell[:100]
 
 
@@ -131,50 +131,55 @@ def _is_value(cell: str) -> bool:
 
 
 def _names_steps(row: _Row) -> bool:
-    states = row.named(r"(next )?(obs|observations?|states?)\b.*|(obs|observation|state|s) ?\d+")
-    actions = row.named(r"(act|actions?)\b.*|(act|action|a) ?\d+")
-    return bool(states and actions) and not row.named(r"returns?")
+    states = row.named(r"(obs|observations?|states?)( .*|\d*)|s\d+")
+    actions = row.named(r"(act|actions?)( .*|\d*)|a\d+")
+    return bool(states and actions) or len(row.named(r"(obs|observation|action) ?\d+")) > 1
+
+
+def _headers(lines: list[str], wanted: str | None) -> Iterator[tuple[_Layout, _Row]]:
+    """Each reading of a row above the data as the header, with the row below it."""
+    for separator in _SEPARATORS:
+        for row, below in pairwise([*_rows(lines, separator), _Row(0, [])]):
+            first = next(filter(None, row.cells), "")
+            columns = next(filter(None, map(row.named, _NAMES)), [])
+            if wanted:
+                columns = [i for i, cell in enumerate(row.cells) if cell == wanted]
+            numbers = any(_is_number(cell) and cell != wanted for cell in row.cells)
+            if (_is_value(first) and (numbers or not columns)) or re.match(r"\d+[,;|\t]", first):
+                break
+            if _names_steps(row):
+                raise _TableError("It logs single steps. Give one row per episode with its return.")
+            if not numbers and (separator != " " or len(row.cells) == len(below.cells) > 1):
+                yield _Layout(separator, row, columns), below
 
 
 def _layout(lines: list[str], column: str | None, option: str) -> _Layout:
     """Find the header by its names, which also tells the separator from a decimal comma."""
-    wanted = None if column is None else unicodedata.normalize("NFKC", column).strip().lower()
-    found, titles = [], []
-    for separator in (_ONE_COLUMN, "\t", ";", "|", ",", " "):
-        for row, below in pairwise([*_rows(lines, separator), _Row(0, [])]):
-            first = next(filter(None, row.cells), "")
-            if wanted:
-                columns = [i for i, cell in enumerate(row.cells) if cell == wanted]
-            else:
-                columns = next(filter(None, map(row.named, _NAMES)), [])
-            if _is_value(first) and not (columns and (first == wanted or not _is_number(first))):
-                break
-            if separator == " " and not len(row.cells) == len(below.cells) > 1:
-                continue
-            if _names_steps(row):
-                raise _TableError("It logs single steps. Give one row per episode with its return.")
-            layout = _Layout(separator, row, columns)
-            if columns and (wanted or not any(map(_is_number, row.cells))):
-                # A title can contain "returns" too, so prefer a row with a value right below it.
-                rank = _is_value(below[columns[0]]), separator != " ", len(row.cells)
-                found.append((rank, layout))
-            elif separator != " " and not any(map(_is_number, row.cells)):
-                titles.append(layout)
-    if found:
-        layout = max(found, key=lambda pair: pair[0])[1]
+    wanted = column and unicodedata.normalize("NFKC", column).strip().lower()
+    headers = list(_headers(lines, wanted))
+    # A title can say "Results" too, so a name with a value right below it counts for more.
+    ranked = [
+        ((_is_value(below[it.columns[0]]), it.separator != " ", len(it.header.cells)), it)
+        for it, below in headers
+        if it.columns
+    ]
+    titles = [it.header for it, _ in headers if it.separator != " " and it.header[0][:2] != "# "]
+    header = max(titles, key=lambda row: sum(map(bool, row.cells)), default=_Row(0, []))
+    names = [repr(cell[:40]) for cell in header.cells[:12] if cell]
+    if ranked:
+        (above_value, _, width), layout = max(ranked, key=lambda pair: pair[0])
         if len(layout.columns) > 1:
-            names = " and ".join(repr(layout.header[i]) for i in layout.columns[:5])
-            raise _TableError(f"The columns {names} could each be meant. Choose one with {option}.")
-        return layout
-    header = max((t.header for t in titles), key=lambda row: len(row.cells), default=_Row(0, []))
-    if wanted or len(header.cells) > 1 or re.fullmatch(_NOT_RETURNS, _name(header[0])):
-        names = ", ".join(repr(cell[:40]) for cell in header.cells[:12] if cell) or "none"
+            both = " and ".join(repr(layout.header[i]) for i in layout.columns[:5])
+            raise _TableError(f"The columns {both} could each be meant. Choose one with {option}.")
+        if above_value or width >= len(names):
+            return layout
+    if wanted or len(names) > 1 or re.fullmatch(_NOT_RETURNS, _name(header[0])):
         raise _TableError(
-            f"No column is named {repr(column) if wanted else 'return, score or success'} "
-            f"(names found: {names}). Choose one with {option}, or add a header line."
+            f"No column is named {repr(column) if wanted else 'return, score or success'} (found: "
+            f"{', '.join(names) or 'no names'}). Choose one with {option}, or add a header line."
         )
     if re.search(r"\d|^(nan?|n/a|none|null|-?inf\w*|#.*[!?a]|\W*)$", header[0]) and header.line:
-        raise header.refusal(0, "which is neither a number nor a name. Head the column 'return'.")
+        raise header.refusal(0, "neither a number nor a name. Correct it, or add a header line.")
     return _Layout(_ONE_COLUMN, header, [0])
 
 
@@ -229,7 +234,8 @@ def _check_last_row(rows: list[_Row], index: int) -> None:
             raise rows[-1].refusal(index, f"which is the {name} of the rows above. {advice}")
 
 
-def _check_one_row_per_episode(rows: list[_Row], layout: _Layout, option: str) -> None:
+def _check_meaning(rows: list[_Row], layout: _Layout, option: str) -> None:
+    """Refuse a column, chosen by its name alone, that may hold something else."""
     header, (index,) = layout.header, layout.columns
     if index in header.named("r|rew|rewards?"):
         counters = header.named(_COUNTER)
@@ -239,9 +245,12 @@ def _check_one_row_per_episode(rows: list[_Row], layout: _Layout, option: str) -
                 "It seems to hold a reward for each step. Give one row per episode or, "
                 f"if it has that, confirm the column with {option}."
             )
-    spelled = any(row[index].startswith(("succe", "fail")) for row in rows)
-    if header[index] in _WORDS and spelled and not header.named(_COUNTER):
-        raise header.refusal(index, "which may be a name or a trial. Head the column 'outcome'.")
+    # "success" above "fail" may be a trial, and "failed" above "yes" may be a name.
+    first, rest = (header, rows) if header.line else (rows[0], rows[1:])
+    spelled = [bool(re.match("(un)?succe|fail|pass|ok", row[index])) for row in (first, *rest)]
+    doubtful = any(spelled[1:]) if header.line else rest and not any(spelled[1:])
+    if first[index] in _WORDS and spelled[0] and doubtful and not header.named(_COUNTER):
+        raise first.refusal(index, "which may be a name or a trial. Head the column 'outcome'.")
 
 
 def _values(rows: list[_Row], layout: _Layout) -> NDArray[np.float64]:
@@ -249,11 +258,12 @@ def _values(rows: list[_Row], layout: _Layout) -> NDArray[np.float64]:
     cells = [row[index] for row in rows]
     for row, cell in zip(rows, cells, strict=True):
         if not _is_value(cell):
-            advice = "Fill it in or delete the row" if layout.header.line else "Add a header line"
+            several = not layout.header.line and re.search(r"[,;|\s]", cell)
+            advice = "Name the columns in a header" if several else "Correct it or delete the row"
             raise row.refusal(index, f"not one plain number or yes/no. {advice}.")
-    if layout.separator == _ONE_COLUMN and all("," in cell for cell in cells):
-        whole = [cell.partition(",")[0] for cell in cells]
-        if not layout.header.line or whole == [str(n + 1) for n in range(max(len(cells), 3))]:
+    if layout.separator == _ONE_COLUMN and all(re.match(r"\d+[, ]", cell) for cell in cells):
+        whole = [int(re.split("[, ]", cell)[0]) for cell in cells]
+        if not layout.header.line or (whole[0] < 2 and set(np.diff(whole)) == {1}):
             advice = "Name each column in a header line, or write decimals with a point."
             raise rows[0].refusal(index, f"which may be one number or two. {advice}")
     readings = {mark: np.array([_value(cell, mark) for cell in cells]) for mark in _NUMBERS}

@@ -17,11 +17,11 @@ class Estimate:
     error: float = 0.0
     dof: float = 1.0
 
-    def __neg__(self) -> Self:
-        return replace(self, value=-self.value)
+    def __neg__(self) -> "Estimate":
+        return Estimate(-self.value, self.error, self.dof)
 
-    def __sub__(self, constant: float) -> Self:
-        return replace(self, value=self.value - constant)
+    def __sub__(self, constant: float) -> "Estimate":
+        return Estimate(self.value - constant, self.error, self.dof)
 
     def lower_bound(self, level: float) -> float:
         """The true value lies below this with probability `level`."""
@@ -44,10 +44,10 @@ class Evidence:
     low: float
     high: float
     level: float
-    guard: float = 1.0
+    single_look: bool
 
     def guarded(self, edge: float) -> Estimate:
-        """The mean after adding `guard` imaginary episodes that scored `edge`.
+        """The mean after adding an imaginary episode that scored `edge`.
 
         A small sample usually misses the rare fall or jackpot, which leaves its mean off and its
         variance tiny. The imaginary episode stands in for the one that was missed.
@@ -55,8 +55,11 @@ class Evidence:
         mean, sd, seen = self.sample.mean, self.sample.sd, self.sample.episodes
         if self.exact:
             return Estimate(mean)
-        total, distance = seen + self.guard, edge - mean
-        share = self.guard / total
+        # At weight 1 a single look errs up to 6.8% of the time on rare failures, because t ignores
+        # their skew. This growth keeps the exact binomial error within 5% at every success rate.
+        weight = 1 + 0.5 * seen / (seen + 40) if self.single_look else 1.0
+        total, distance = seen + weight, edge - mean
+        share = weight / total
         squares = (seen - 1) * sd**2 + seen * share * distance**2
         dof = total - 1
         return Estimate(mean + share * distance, math.sqrt(squares / dof / total), dof)

@@ -58,8 +58,9 @@ def shortfall(policy: Evidence, dataset: Evidence, margin: float) -> Shortfall:
 
 
 def _fewest(side: Evidence, suffices: Callable[[Reach], bool]) -> int | None:
-    if suffices(side.reach()):
+    def enough(more: int) -> bool:
+        return suffices(side.extended(more).reach())
+
+    if enough(0):
         return 0
-    counts = range(MOST_EPISODES + 1)
-    fewest = bisect_left(counts, True, key=lambda more: suffices(side.extended(more).reach()))
-    return fewest if fewest in counts else None
+    return bisect_left(range(MOST_EPISODES), True, key=enough) if enough(MOST_EPISODES) else None

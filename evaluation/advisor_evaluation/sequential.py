@@ -31,20 +31,16 @@ def compare_sequentially(
     """
     dataset = as_returns(dataset_returns, "dataset's returns")
     policy = np.empty(0)
-    for level in pocock_levels(max_episodes, look_every, rule.alpha):
+    levels = pocock_levels(max_episodes, look_every, rule.alpha)
+    for level in levels if len(levels) > 1 else [None]:
         wanted = min(look_every, max_episodes - len(policy))
         drawn = as_returns(draw(wanted), "policy's returns")
         if len(drawn) != wanted:
             raise ValueError(f"draw({wanted}) gave {len(drawn)} returns. It must give {wanted}.")
         policy = np.concatenate([policy, drawn])
-        look = Comparison.of(
-            policy, dataset, rule, level=level, exact_policy=False, exact_dataset=exact_dataset
-        )
-        if look.is_decided():
-            verdict = look.verdict()
-            needed = verdict.policy_episodes_needed if verdict.thin == "policy" else None
-            if needed is None or len(policy) + needed > max_episodes:
-                return verdict
+        look = Comparison.of(policy, dataset, rule, level=level, exact_dataset=exact_dataset)
+        if look.is_decided() and not look.gains_from(max_episodes - len(policy)):
+            break
     return look.verdict()
 
 

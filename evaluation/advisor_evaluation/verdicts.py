@@ -87,18 +87,19 @@ class Comparison:
         dataset: ArrayLike,
         rule: MarginRule,
         *,
-        level: float,
-        exact_policy: bool,
-        exact_dataset: bool,
+        level: float | None = None,
+        exact_policy: bool = False,
+        exact_dataset: bool = False,
     ) -> Self:
+        """`level` is that of one look among several; a single look has the whole of α."""
         rollouts = as_returns(policy, "policy's returns")
         logged = as_returns(dataset, "dataset's returns")
         low = float(min(rule.score_range.low, rollouts.min(), logged.min()))
         high = float(max(rule.score_range.high, rollouts.max(), logged.max()))
         return cls(
-            Evidence(Sample.of(rollouts), exact_policy, low, high, level),
-            # The dataset is the same at every look, so its bounds keep the whole of α.
-            Evidence(Sample.of(logged), exact_dataset, low, high, rule.alpha),
+            Evidence(Sample.of(rollouts), exact_policy, low, high, level or rule.alpha, not level),
+            # The dataset is the same at every look, so it is in effect looked at once.
+            Evidence(Sample.of(logged), exact_dataset, low, high, rule.alpha, single_look=True),
             rule,
         )
 
@@ -122,6 +123,16 @@ class Comparison:
         """Whether the tests rule out two of the regimes, taking the dataset's mean as it is."""
         ahead, behind = (lead.lower_bound(self.policy.level) for lead in self.leads())
         return is_decisive((ahead, -behind), self.rule.margin + self.tolerance)
+
+    def gains_from(self, episodes: int) -> bool:
+        """Whether it is inconclusive now, and that many more such rollouts would change that."""
+        gap, dataset = self.policy.sample.mean - self.dataset.sample.mean, self.dataset.reach()
+        edge = self.rule.margin + self.tolerance
+        now, then = (
+            is_decisive(gap_interval(gap, policy.reach(), dataset), edge)
+            for policy in (self.policy, self.policy.extended(episodes))
+        )
+        return then and not now
 
     def verdict(self) -> Verdict:
         policy, dataset, level = self.policy, self.dataset, self.policy.level
@@ -178,10 +189,5 @@ def compare(
     deterministic or the user gave the value.
     """
     return Comparison.of(
-        policy,
-        dataset,
-        rule,
-        level=rule.alpha,
-        exact_policy=exact_policy,
-        exact_dataset=exact_dataset,
+        policy, dataset, rule, exact_policy=exact_policy, exact_dataset=exact_dataset
     ).verdict()
