@@ -1,0 +1,195 @@
+"""What the rollouts say about the reward rule. It needs no simulator and no extra episode."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from advisor.comparability.comparison import Comparison
+from advisor.comparability.continuity import holds_states, spread
+from advisor.comparability.findings import GIVE_RETURN, Finding
+from advisor.comparability.replaying import REWARD_FIX
+from advisor_rl.data.dataset import Dataset
+from advisor_rl.rollouts import Episode, as_dataset, returns_of
+
+_QUERIES, _CANDIDATES = 500, 4_000
+_MATCHES = 5
+
+
+class _Steps(NamedTuple):
+    features: np.ndarray
+    rewards: np.ndarray
+    episodes: np.ndarray
+
+    def nearest(self, others: "_Steps") -> tuple[np.ndarray, np.ndarray]:
+        """For each step, the distance to the closest of `others` and the reward paid there."""
+        a, b = self.features, others.features
+        squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
+        squares[self.episodes[:, None] == others.episodes] = np.inf
+        best = squares.argmin(axis=1)
+        return np.sqrt(squares.min(axis=1).clip(0) / a.shape[1]), others.rewards[best]
+
+    def subset(self, rows: np.ndarray) -> "_Steps":
+        return _Steps(*(each[rows] for each in self))
+
+
+def compare_like_steps(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
+    """Steps that are alike on both sides and are paid otherwise.
+
+    Each side is the other's control: the difference must be far beyond that between like steps
+    of one side's own episodes, which noise and unobserved state also cause.
+    """
+    task, dataset = comparison.task, comparison.dataset
+    assert comparison.basis is not None
+    if not holds_states(dataset):
+        return []
+    logged, played = _steps(dataset, 0), _steps(as_dataset(episodes[:20], task), dataset.steps)
+    if min(len(logged.rewards), len(played.rewards)) < _MATCHES:
+        return []
+    centre = logged.features.mean(axis=0)
+    scales = np.maximum(logged.features.std(axis=0), 1e-3 * played.features.std(axis=0)) + 1e-6
+    logged, played = (s._replace(features=(s.features - centre) / scales) for s in (logged, played))
+    queries = logged.subset(spread(len(logged.rewards), _QUERIES))
+    distances, paid = queries.nearest(played)
+    own_distances, own = queries.nearest(logged)
+    controlled = np.isfinite(own_distances)
+    alike = distances <= np.where(controlled, np.minimum(1.5 * own_distances, 0.5), 0) + 1e-3
+    if alike.sum() < _MATCHES:
+        return []
+    repeats = played.subset(spread(len(played.rewards), _QUERIES))
+    apart, again = repeats.nearest(played)
+    controls = (
+        abs(own - queries.rewards)[alike & controlled],
+        abs(again - repeats.rewards)[apart < 0.5],
+    )
+    if not any(map(len, controls)):
+        return []
+    noise = max(np.quantile(each, 0.9) for each in controls if len(each))
+    recorded, paid = queries.rewards[alike], paid[alike]
+    differs = abs(paid - recorded) > 2 * noise + 1e-3 * abs(recorded).mean()
+    if differs.mean() < 0.3:
+        return []
+    length = comparison.basis.scored.lengths.mean()
+    shifts = [(paid - recorded).mean() * length]
+    if np.ptp(recorded) > 0 and np.ptp(paid) > 0 and abs(np.corrcoef(recorded, paid)[0, 1]) > 0.9:
+        scale, offset = np.polyfit(recorded, paid, 1)
+        shifts.append((scale - 1) * comparison.returns.mean() + offset * length)
+    message = (
+        f"On {differs.sum():,} steps that occur on both sides, {task.name} pays "
+        f"{paid[differs].mean():.3g} where {dataset.name} records {recorded[differs].mean():.3g}: "
+        "their reward rules differ."
+    )
+    return [Finding.shifting("reward", message, REWARD_FIX, *shifts)]
+
+
+def running_totals(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
+    """One side pays for each subtask once, and the other on every step after it."""
+    task, dataset = comparison.task, comparison.dataset
+    assert comparison.basis is not None and dataset.rewards is not None
+    scored = comparison.basis.scored
+    picks = spread(len(scored.episodes), 200)
+    spans = zip(dataset.offsets[scored.episodes[picks]], scored.lengths[picks], strict=True)
+    logged = [dataset.rewards[start : start + length] for start, length in spans]
+    played = [episode.rewards for episode in episodes]
+    if _is_tally(logged) and (_is_pulsed(played) or not any(r.any() for r in played)):
+        shift = np.mean([r.max() - r.sum() for r in logged])
+        message = (
+            f"The rewards of {dataset.name} count the subtasks done so far on every step, but "
+            + (
+                f"{task.name} pays for each once."
+                if _is_pulsed(played)
+                else "no rollout shows that."
+            )
+        )
+        # A policy that earns nothing does not show the rule, but a matching record does.
+        if not _is_pulsed(played) and dataset.env is not None:
+            return []
+    elif _is_pulsed(logged) and _is_tally(played):
+        shift = np.mean([r.sum() - r.max() for r in played])
+        message = (
+            f"{task.name} pays on every step for the subtasks done so far, but {dataset.name} "
+            "records each once."
+        )
+    else:
+        return []
+    return [Finding.shifting("reward", message, REWARD_FIX, shift)]
+
+
+def compare_success(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
+    """Success that is not paid, and returns that rank the two sides against their success."""
+    task, dataset = comparison.task, comparison.dataset
+    assert dataset.rewards is not None
+    gap = returns_of(episodes).mean() - comparison.returns.mean()
+    wins = [episode for episode in episodes if episode.success]
+    paid = np.concatenate([episode.rewards for episode in wins or episodes])
+    if wins and np.ptp(paid) == 0 and paid[0] == dataset.rewards.min() < dataset.rewards.max():
+        message = (
+            f"{task.name} reports success in {len(wins):,} rollout(s) but pays {paid[0]:g} "
+            f"throughout, where {dataset.name} has rewards up to {dataset.rewards.max():g}."
+        )
+        owed = (comparison.returns.max() - returns_of(wins).mean()) * len(wins) / len(episodes)
+        fix = "Check the environment's goal and reward, or use a version that pays for success."
+        return [Finding.shifting("success", message, fix, -owed)]
+
+    outcomes = _outcomes(comparison, episodes)
+    if outcomes is None:
+        return []
+    theirs, ours = (side.mean() for side in outcomes)
+    pooled = np.concatenate(outcomes).std() * np.sqrt(sum(1 / len(side) for side in outcomes))
+    if gap * (ours - theirs) >= 0 or abs(ours - theirs) <= max(0.25, 2 * pooled):
+        return []
+    message = (
+        f"Return and success disagree: the policy's return is {abs(gap):.4g} "
+        f"{'higher' if gap > 0 else 'lower'} than the data's, yet it succeeds in {ours:.0%} of "
+        f"episodes against {theirs:.0%}."
+    )
+    fix = f"Use a reward that ranks success first, such as a sparse one, or {GIVE_RETURN}."
+    return [Finding.shifting("success", message, fix, gap)]
+
+
+def _outcomes(
+    comparison: Comparison, episodes: Sequence[Episode]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Success by episode in the data and in the rollouts. A terminal can stand in on one side."""
+    assert comparison.basis is not None
+    dataset, scored = comparison.dataset, comparison.basis.scored
+    early = scored.stopped & (scored.lengths < comparison.task.horizon)
+    ended = np.array([episode.terminated for episode in episodes])
+    reported = any(episode.success is not None for episode in episodes)
+    played = np.array([bool(episode.success) for episode in episodes])
+    if dataset.successes is None:
+        return (early, played) if reported and early.any() and (played == ended).all() else None
+    logged = dataset.successes[scored.episodes]
+    if (scored.lengths < dataset.lengths[scored.episodes])[~scored.stopped].any():
+        return None  # success may have come after the horizon
+    if reported:
+        return logged, played
+    return (logged, ended) if early.any() and (logged == early).all() else None
+
+
+def _steps(dataset: Dataset, first_episode: int) -> _Steps:
+    assert dataset.rewards is not None
+    rows = spread(dataset.steps, _CANDIDATES)
+    parts = dataset.observations[rows], dataset.actions[rows], dataset.next_observations(rows)
+    episodes = first_episode + np.searchsorted(dataset.offsets, rows, side="right")
+    steps = _Steps(np.hstack(parts, dtype=float), dataset.rewards[rows].astype(float), episodes)
+    return steps.subset(np.isfinite(steps.features).all(axis=1))
+
+
+def _is_tally(rewards: Sequence[np.ndarray]) -> bool:
+    """Whole numbers that climb from zero through several levels, and stay on them."""
+    values, changes = np.concatenate(rewards), np.concatenate([np.diff(r) for r in rewards])
+    held = sum(np.count_nonzero((np.diff(r) == 0) & (r[1:] > 0)) for r in rewards)
+    rises = np.count_nonzero(changes > 0)
+    return bool(
+        (values == values.round()).all()
+        and values.min() == 0
+        and len(np.unique(values)) > 2
+        and 10 * np.count_nonzero(changes < 0) <= rises <= 2 * held
+    )
+
+
+def _is_pulsed(rewards: Sequence[np.ndarray]) -> bool:
+    """Rewards of zero, but for single steps."""
+    after = np.concatenate([r[1:][r[:-1] > 0] for r in rewards])
+    return bool(len(after) and min(r.min() for r in rewards) == 0 and np.mean(after == 0) > 0.8)
