@@ -1,1 +1,60 @@
-"""Measure which offline-to-online recipe suits a checkpoint and a dataset, then run it."""
+"""Measure which offline-to-online recipe suits a checkpoint and a dataset, then run it.
+
+Names are imported on first use, so that a diagnosis from returns alone never loads torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from advisor.collecting import collect as collect
+    from advisor.collecting import rollout_returns as rollout_returns
+    from advisor.diagnosing import diagnose as diagnose
+    from advisor.diagnosis import Diagnosis as Diagnosis
+    from advisor.diagnosis import diagnose_returns as diagnose_returns
+    from advisor.exporting import export as export
+    from advisor.finetuning import finetune as finetune
+    from advisor.inputs import load_checkpoint as load_checkpoint
+    from advisor.progress import Progress as Progress
+    from advisor.runs import Run as Run
+    from advisor.trials import read_returns as read_returns
+    from advisor_evaluation import Regime as Regime
+    from advisor_rl.checkpoints import Checkpoint as Checkpoint
+    from advisor_rl.data import Dataset as Dataset
+    from advisor_rl.data import load_dataset as load_dataset
+    from advisor_rl.errors import AdvisorError as AdvisorError
+    from advisor_rl.errors import InputError as InputError
+    from advisor_rl.errors import NoVerdictError as NoVerdictError
+    from advisor_rl.errors import TrainingError as TrainingError
+    from advisor_rl.recipe import Recipe as Recipe
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "advisor.collecting": ["collect", "rollout_returns"],
+    "advisor.diagnosing": ["diagnose"],
+    "advisor.diagnosis": ["Diagnosis", "diagnose_returns"],
+    "advisor.exporting": ["export"],
+    "advisor.finetuning": ["finetune"],
+    "advisor.progress": ["Progress"],
+    "advisor.runs": ["Run"],
+    "advisor.inputs": ["load_checkpoint"],
+    "advisor.trials": ["read_returns"],
+    "advisor_evaluation": ["Regime"],
+    "advisor_rl.checkpoints": ["Checkpoint"],
+    "advisor_rl.data": ["Dataset", "load_dataset"],
+    "advisor_rl.errors": ["AdvisorError", "InputError", "NoVerdictError", "TrainingError"],
+    "advisor_rl.recipe": ["Recipe"],
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'advisor' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

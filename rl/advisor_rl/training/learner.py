@@ -1,6 +1,7 @@
 """An agent with its state, replay and random numbers: act, observe, update."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,12 @@ from advisor_rl.training.start import Start
 
 MAX_CAPACITY = 1_000_000
 
+# New critics learn the values of the frozen actor from this many of its own steps.
+FIT_STEPS = 5_000
+FIT_UPDATES_A_STEP = 2
+FIT_POLYAK = 0.05
+"""A return travels back one step for each 1 / polyak updates, and a frozen actor bears the pace."""
+
 
 class Learner:
     def __init__(
@@ -29,14 +36,21 @@ class Learner:
         recipe: Recipe,
         offline: Transitions | None,
         *,
-        capacity: int = MAX_CAPACITY,
+        steps: int,
         seed: int = 0,
         device: torch.device = torch.device("cpu"),  # noqa: B008
     ) -> None:
-        actor, critic, settings, _ = start
+        """`steps` is the length of the run, which sizes the buffer and the critics' first fit."""
+        actor, critic, settings, fit_critic = start
+        if fit_critic:
+            warmup = max(recipe.warmup_steps, min(FIT_STEPS, steps // 3), 1)
+            recipe = replace(recipe, warmup_steps=warmup)
+        self.fit_updates = FIT_UPDATES_A_STEP * min(recipe.warmup_steps, FIT_STEPS) * fit_critic
+        learning_steps = max(steps - recipe.warmup_steps, 0)
+        self.planned_updates = self.fit_updates + learning_steps * recipe.update_ratio
         self.start, self.recipe, self._device = start, recipe, device
         self._rng = np.random.default_rng(seed)
-        self.replay = Replay(actor, settings, offline, min(capacity, MAX_CAPACITY), device)
+        self.replay = Replay(actor, settings, offline, min(steps, MAX_CAPACITY), device)
         self._delay = settings.policy_delay if settings.algorithm == "td3" else 1
         kind = Sac if settings.algorithm == "sac" else Td3
         self.agent: Agent = kind(actor.network.mlp, actor.head, Critics(critic.mlp), settings)
@@ -85,13 +99,24 @@ class Learner:
     def update(self) -> None:
         """What one step of the environment pays for."""
         for _ in range(self.recipe.update_ratio):
-            batch = self.update_critic()
+            batch = self._update_critic()
         self._updates += 1
         if self._updates % self._delay == 0:
             noise = self._noise(len(batch.rewards))
             self._metrics |= self._actor_step(self.state, batch.observations, noise)
 
-    def update_critic(self) -> Batch:
+    def fit_critic(self, on_update: Callable[[int, int], None]) -> None:
+        """Policy evaluation, for critics that are new. The actor stays as it is."""
+        polyak = self.state.critic.polyak
+        usual = polyak.clone()
+        polyak.fill_(FIT_POLYAK)
+        for done in range(1, self.fit_updates + 1):
+            self._update_critic()
+            if done % 50 == 0:
+                on_update(done, self.fit_updates)
+        polyak.copy_(usual)
+
+    def _update_critic(self) -> Batch:
         size, members = self.start.settings.batch_size, self.start.critic.mlp.members
         batch = self.replay.sample(size, self.recipe.offline_share, self._rng)
         pair = self._first_pair

@@ -1,6 +1,6 @@
 """The one online loop, for both agents and every recipe."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,9 @@ class Tick(NamedTuple):
     """Whether the caller may use the environment before it asks for the next step."""
 
 
-def train(learner: Learner, task: Task, steps: int, seed: int) -> Iterator[Tick]:
+def train(
+    learner: Learner, task: Task, steps: int, seed: int, on_fit: Callable[[int, int], None]
+) -> Iterator[Tick]:
     """Act, observe and update `steps` times, and yield after each."""
     envs, recipe = task.own_batch(), learner.recipe
     episodes, total, observations = 0, 0.0, None
@@ -37,6 +39,8 @@ def train(learner: Learner, task: Task, steps: int, seed: int) -> Iterator[Tick]
                 observations, actions, result.rewards, result.observations, result.terminated
             )
         )
+        if step == recipe.warmup_steps:
+            learner.fit_critic(on_fit)
         if not warming_up:
             learner.update()
         total += float(result.rewards[0])

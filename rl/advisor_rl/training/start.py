@@ -8,6 +8,7 @@ import torch
 
 from advisor_rl.actor import ActionScale, Actor, Head
 from advisor_rl.checkpoints.checkpoint import Checkpoint
+from advisor_rl.envs import Task
 from advisor_rl.errors import InputError
 from advisor_rl.networks import Mlp, Network, Weights
 from advisor_rl.recipe import Recipe
@@ -24,23 +25,21 @@ class Start(NamedTuple):
     """The critics are new and the actor is not, so they must learn its values before it moves."""
 
 
-def starting_point(
-    checkpoint: Checkpoint, recipe: Recipe, low: np.ndarray, high: np.ndarray, seed: int
-) -> Start:
+def starting_point(checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int) -> Start:
     """Unless the recipe resets, the actor returned acts exactly as the checkpoint's does."""
     actor, critic, settings = checkpoint.actor, checkpoint.critic, checkpoint.settings
     generator = torch.Generator().manual_seed(seed)
-    if actor is None:
-        raise InputError(
-            f"{checkpoint.name} is not a network that can be trained. Distil it first."
-        )
     if recipe.reset:
         settings = _reset_settings(settings) if critic else AgentSettings("sac", settings.discount)
-        hidden = actor.network.mlp.sizes[1:-1] if critic else HIDDEN
-        actor = _new_actor(actor, hidden, settings, env_scale(low, high), generator)
+        hidden = actor.network.mlp.sizes[1:-1] if actor and critic else HIDDEN
+        head = Head(stochastic=settings.algorithm == "sac")
+        mlp = Mlp((task.layout.width, *hidden, len(task.low) * (1 + head.stochastic)))
+        network, normalizer = Network(mlp, mlp.initial(generator)), actor and actor.normalizer
+        actor = Actor(network, head, env_scale(task), normalizer)
         return Start(actor, _new_critic(actor, critic, recipe, generator), settings, False)
+    assert actor is not None, "an opaque policy is distilled first"
     if actor.head.squash == "none":
-        actor, critic = _clipped(actor, env_scale(low, high)), None
+        actor, critic = _clipped(actor, env_scale(task)), None
     if critic is None:  # with no values there is no temperature that fits them, so TD3 it is
         actor, settings = _deterministic(actor), AgentSettings("td3", settings.discount)
     elif recipe.critics in (None, critic.mlp.members):
@@ -48,13 +47,13 @@ def starting_point(
     return Start(actor, _new_critic(actor, critic, recipe, generator), settings, True)
 
 
-def env_scale(low: np.ndarray, high: np.ndarray) -> ActionScale:
-    if not np.isfinite([low, high]).all():
+def env_scale(task: Task) -> ActionScale:
+    if not np.isfinite([task.low, task.high]).all():
         raise InputError(
-            "The environment's actions are unbounded, and this policy sets no range of its own. "
+            f"{task.name}'s actions are unbounded, and this policy sets no range of its own. "
             "Give its action space finite bounds."
         )
-    return ActionScale.between(low, high)
+    return ActionScale.between(task.low, task.high)
 
 
 def _reset_settings(old: AgentSettings) -> AgentSettings:
@@ -63,18 +62,6 @@ def _reset_settings(old: AgentSettings) -> AgentSettings:
     new = AgentSettings(old.algorithm, **{name: getattr(old, name) for name in kept})
     actor_lr, critic_lr = max(old.actor_lr, new.actor_lr), max(old.critic_lr, new.critic_lr)
     return replace(new, actor_lr=actor_lr, critic_lr=critic_lr, temperature_lr=actor_lr)
-
-
-def _new_actor(
-    old: Actor,
-    hidden: tuple[int, ...],
-    settings: AgentSettings,
-    scale: ActionScale,
-    generator: torch.Generator,
-) -> Actor:
-    head = Head(stochastic=settings.algorithm == "sac")
-    mlp = Mlp((old.observation_width, *hidden, old.action_width * (1 + head.stochastic)))
-    return Actor(Network(mlp, mlp.initial(generator)), head, scale, old.normalizer)
 
 
 def _new_critic(

@@ -1,0 +1,218 @@
+"""The commands."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import advisor
+from advisor.cli.parameters import (
+    DataOptions,
+    EnvOptions,
+    PolicyOptions,
+    TestOptions,
+    as_typed,
+    for_library,
+    sharing,
+)
+from advisor_rl.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+_POLICY = Argument(metavar="CHECKPOINT", help="A file, a run folder, or module:function.")
+Data = Annotated[str | None, Option("--data", help="A dataset's path or Minari id.")]
+Column = Annotated[str | None, Option(help="Which column of a table holds the returns.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+NewFolder = Annotated[Path, Option(help="A new folder for the results.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"advisor {advisor.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure which offline-to-online recipe suits your checkpoint and dataset, then run it."""
+
+
+@app.command()
+@sharing(EnvOptions, TestOptions, DataOptions, PolicyOptions)
+def diagnose(
+    checkpoint: Annotated[str | None, _POLICY] = None,
+    data: Data = None,
+    returns: Annotated[
+        str | None, Option(metavar="FILE", help="Trials run elsewhere, in place of CHECKPOINT.")
+    ] = None,
+    column: Column = None,
+    data_column: Annotated[str | None, Option(help="The same, for a table as --data.")] = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Compare a policy with its dataset, and recommend a recipe."""
+    from advisor.cli import diagnosis_view, layout, terminal
+
+    with terminal.working() as on_progress:
+        given = for_library(options)
+        if (checkpoint is None) == (returns is None):
+            raise InputError("Give either a CHECKPOINT to roll out, or --returns FILE.")
+        if data is None and "data_return" not in given:
+            raise InputError("A diagnosis needs a dataset. Pass --data, or --data-return VALUE.")
+        if returns is None:
+            diagnosis = advisor.diagnose(checkpoint, data, on_progress=on_progress, **given)
+        else:
+            logged = given.pop("data_return", data)
+            diagnosis = advisor.diagnose_returns(
+                returns, logged, column=column, data_column=data_column, **given
+            )
+    if as_json:
+        return terminal.show_json(diagnosis.to_dict())
+    policy = checkpoint or "CHECKPOINT"
+    recipe = diagnosis.recommendation.recipe
+    words = ["advisor", "finetune", policy, "--data", data if data and checkpoint else "DATA"]
+    words += ["--auto"] if checkpoint else ["--env", "ENV", "--recipe", recipe]
+    words += ["--steps", "100000", "--out", f"runs/{recipe}"]
+    line = f"{shlex.join(words)} {as_typed(options)}".strip()
+    terminal.show(diagnosis_view.full(diagnosis), "\nNext, run:", layout.command(line))
+
+
+@app.command()
+@sharing(EnvOptions, TestOptions, DataOptions, PolicyOptions)
+def finetune(
+    checkpoint: Annotated[str, _POLICY],
+    steps: Annotated[int, Option(help="Steps of the environment to learn from.")],
+    out: NewFolder,
+    data: Data = None,
+    auto: Annotated[
+        bool, Option("--auto", help="Run the recipe that the diagnosis picks.")
+    ] = False,
+    recipe: Annotated[str | None, Option(help="minimal, warmup, replay or replay-reset.")] = None,
+    update_ratio: Annotated[int | None, Option(help="Critic updates a step. Default: 1.")] = None,
+    critics: Annotated[
+        int | None, Option(help="The ensemble's size. Default: the checkpoint's.")
+    ] = None,
+    eval_every: Annotated[int | None, Option(help="Steps between evaluations.")] = None,
+    eval_episodes: Annotated[int | None, Option(help="Episodes in each evaluation.")] = None,
+    compile: Annotated[
+        bool | None, Option(help="Compile the update. Default: where the run is long enough.")
+    ] = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Fine-tune a policy online with the recommended recipe, or with a named one."""
+    from advisor.cli import terminal
+
+    with terminal.working() as on_progress:
+        if auto == (recipe is not None):
+            raise InputError("Give either --auto or --recipe NAME.")
+        run = advisor.finetune(
+            checkpoint,
+            data,
+            steps=steps,
+            out=out,
+            recipe="auto" if recipe is None else recipe,
+            update_ratio=update_ratio,
+            critics=critics,
+            eval_every=eval_every,
+            eval_episodes=eval_episodes,
+            compile=compile,
+            on_progress=on_progress,
+            **for_library(options),
+        )
+    if as_json:
+        return terminal.show_json(run.to_dict())
+    from advisor.cli import diagnosis_view, run_view
+
+    if run.diagnosis is not None:
+        terminal.show(diagnosis_view.full(run.diagnosis), "")
+    terminal.show(run_view.summary(run))
+
+
+@app.command()
+@sharing(DataOptions, PolicyOptions)
+def inspect(
+    path: Annotated[str, Argument(help="A dataset, a table of returns or a checkpoint.")],
+    column: Column = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Show how a dataset or a checkpoint is read."""
+    from advisor import inspection
+    from advisor.cli import inspection_view, terminal
+    from advisor.options import Options
+
+    with terminal.working():
+        found = inspection.inspect(path, Options(**for_library(options)), column)
+    terminal.show_json(found) if as_json else terminal.show(inspection_view.view(found))
+
+
+@app.command()
+@sharing(EnvOptions, PolicyOptions)
+def collect(
+    checkpoint: Annotated[str, _POLICY],
+    episodes: Annotated[int, Option(help="How many to play.")],
+    out: NewFolder,
+    stochastic: Annotated[
+        bool, Option("--stochastic", help="Sample actions in place of taking the mean.")
+    ] = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Roll a policy out and write its episodes as a Minari dataset."""
+    from advisor import inspection
+    from advisor.cli import inspection_view, terminal
+
+    with terminal.working() as on_progress:
+        given = for_library(options) | {"on_progress": on_progress}
+        dataset = advisor.collect(
+            checkpoint, episodes=episodes, out=out, stochastic=stochastic, **given
+        )
+        found = inspection.describe_dataset(dataset) | {"format": "Minari"}
+    terminal.show_json(found) if as_json else terminal.show(inspection_view.view(found))
+
+
+@app.command()
+@sharing(EnvOptions, DataOptions, PolicyOptions)
+def export(
+    checkpoint: Annotated[str, _POLICY],
+    file: Annotated[Path, Argument(help="A new .onnx or .pt2 (torch.export) file.")],
+    data: Data = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Write a policy for deployment, with its normaliser and action scaling inside."""
+    from advisor.cli import terminal
+
+    with terminal.working() as on_progress:
+        given = for_library(options) | {"on_progress": on_progress}
+        error = advisor.export(checkpoint, file, data=data, **given)
+    if as_json:
+        return terminal.show_json({"file": str(file), "largest_error": error})
+    terminal.show(
+        terminal.plain(f"Wrote {file}. Its actions are within {error:.1g} of the actor's.")
+    )
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path | None, Option(help="A new folder in which to keep the data, checkpoint and run.")
+    ] = None,
+) -> None:
+    """Show all three regimes on a pendulum, and fine-tune one. Needs no download."""
+    from advisor.cli import demo_tour
+
+    demo_tour.run(out)

@@ -1,0 +1,113 @@
+"""A diagnosis, and how to get one from returns alone. Nothing here loads torch."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from advisor import comparability
+from advisor.comparability import Finding
+from advisor.inputs import dataset_from
+from advisor.options import Options
+from advisor.recommendation import Recommendation, recommend
+from advisor.score_ranges import IMPLIED, margin_rule, statistics_errors
+from advisor.trials import holds_returns, read_returns
+from advisor_evaluation import MarginRule, ScoreRange, Verdict, compare
+from advisor_evaluation.samples import as_returns
+from advisor_rl.data import Dataset
+from advisor_rl.errors import InputError
+
+if TYPE_CHECKING:
+    from advisor_rl.checkpoints import Fact
+
+_WITHOUT_ROLLOUTS = {"score_range", "margin", "alpha", "test", "keys", "observation_keys", "reward"}
+_WITHOUT_ROLLOUTS |= {"seed", "device"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Verdict):
+    """The verdict, with what it rests on and what to do about it."""
+
+    recommendation: Recommendation
+    score_range: ScoreRange
+    test: str
+    findings: tuple[Finding, ...] = ()
+    load: tuple["Fact", ...] = ()
+    """How the checkpoint was read."""
+    env: str | None = None
+    horizon: int | None = None
+    seed: int | None = None
+    policy_returns: tuple[float, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def of(
+        cls, verdict: Verdict, rule: MarginRule, no_reset: str | None, **details: Any
+    ) -> "Diagnosis":
+        scores = rule.score_range
+        position = None if scores.source == IMPLIED else scores.position(verdict.policy.mean)
+        return cls(
+            **vars(verdict),
+            recommendation=recommend(verdict.regime, position, no_reset),
+            score_range=scores,
+            test=rule.test,
+            **details,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        fields = asdict(self)
+        return fields.pop("recommendation") | fields
+
+
+def diagnose_returns(
+    trials: Any,
+    data: Any,
+    *,
+    column: str | None = None,
+    data_column: str | None = None,
+    **options: Any,
+) -> Diagnosis:
+    """Diagnose a policy from trials that were run elsewhere, such as on a robot.
+
+    Args:
+        trials: the policy's returns or successes, or the path of a table of them.
+        data: the dataset's returns, a table of them, a dataset, or J(π_D) as one number.
+        column, data_column: which column of each table to read.
+        **options: `score_range`, `margin`, `alpha`, `test`, and those that read a dataset.
+    """
+    given = Options(**options)
+    if idle := sorted(options.keys() - _WITHOUT_ROLLOUTS):
+        raise InputError(
+            f"--{idle[0].replace('_', '-')} has no effect on trials that were run elsewhere. "
+            "Leave it out."
+        )
+    if _is_path(trials):
+        trials = read_returns(trials, column=column)
+    findings: Sequence[Finding] = ()
+    exact = isinstance(data, int | float | np.number)
+    if _is_path(data) and holds_returns(data):
+        data = read_returns(data, column=data_column, option="--data-column")
+    elif _is_path(data) or isinstance(data, Dataset | Mapping):
+        data, findings = comparability.dataset_returns(dataset_from(data, given))
+    with statistics_errors():
+        trials, data = as_returns(trials, "trials"), as_returns(data, "dataset's returns")
+        rule = margin_rule(given, data, trials=trials)
+        verdict = compare(trials, data, rule, exact_dataset=exact)
+        comparability.require_comparable(
+            findings,
+            margin=rule.margin,
+            regime_if=lambda shift: compare(trials, data + shift, rule).regime,
+        )
+    return Diagnosis.of(
+        verdict,
+        rule,
+        "these trials may come from a robot",
+        findings=tuple(findings),
+        policy_returns=tuple(trials.tolist()),
+    )
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)

@@ -1,0 +1,25 @@
+"""Handing a policy back for deployment."""
+
+import os
+from typing import Any
+
+from advisor.inputs import checkpoint_from
+from advisor.load_check import choose_reading
+from advisor.options import Options
+from advisor.setting import open_setting
+from advisor_rl import checkpoints
+
+
+def export(
+    checkpoint: Any, path: str | os.PathLike[str], data: Any = None, **options: Any
+) -> float:
+    """Write a .onnx or .pt2 file, and return its largest difference from the actor's actions.
+
+    The environment and `data` are needed only for a file that leaves something open.
+    """
+    given = Options(**options)
+    loaded = checkpoint_from(checkpoint, given)
+    if given.env is not None or data is not None:
+        with open_setting(loaded, data, given) as setting:
+            loaded = choose_reading(setting).checkpoint
+    return checkpoints.export(loaded, path)

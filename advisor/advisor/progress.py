@@ -1,0 +1,18 @@
+"""How a long call tells its caller where it is. The library itself prints nothing."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    stage: str
+    done: int = 0
+    total: int | None = None
+    detail: str = ""
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def silent(progress: Progress) -> None:
+    """The default listener."""
