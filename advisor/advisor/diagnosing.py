@@ -69,7 +69,7 @@ class Examination:
         rule = margin_rule(
             options,
             logged,
-            reference=comparison and comparability.reference_range(comparison),
+            reference=comparability.reference_range(comparison) if comparison else None,
             task=_registered_name(task),
             random_returns=partial(random_returns, setting) if task.simulator else None,
         )

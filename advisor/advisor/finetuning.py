@@ -62,7 +62,7 @@ def finetune(
 
     auto = recipe == "auto"
     if resolved("replay" if auto else recipe).offline_share and data is None:
-        raise InputError("This recipe needs the dataset. Pass --data.")
+        raise InputError(f"{'--auto' if auto else 'The recipe'} needs the dataset. Pass --data.")
     require_unused(Path(out))
     with open_setting(checkpoint, data, Options(env=env, **options)) as setting:
         _refuse_images(setting.task)
@@ -99,5 +99,5 @@ def _refuse_images(task: Task) -> None:
     if images := [key for key in image_keys(task.observation_space) if key in task.layout.keys]:
         raise InputError(
             f"{task.name} gives images ({images[0] or 'its observation'}), and fine-tuning takes "
-            "state vectors only. Wrap it in a frozen encoder, or pick parts with --observation-keys."
+            "state vectors only. Wrap it in a frozen encoder, or pass --observation-keys."
         )

@@ -89,9 +89,9 @@ def _layout(
                 "Check --observation-keys."
             )
         return Layout.of((key, offered[key]) for key in options.observation_keys)
-    if dataset is not None and wanted is not None and wanted.width != task.layout.width:
-        if set(dataset.layout.parts) < set(task.layout.parts):
-            return dataset.layout
+    narrower = wanted is not None and wanted.width < task.layout.width
+    if narrower and dataset is not None and set(dataset.layout.parts) < set(task.layout.parts):
+        return dataset.layout
     return task.layout
 
 

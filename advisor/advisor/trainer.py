@@ -94,7 +94,8 @@ class Trainer:
             curve.keep("last", self._current())
             raise
         name, policy, delivered_return = curve.deliver()
-        terms = decompose([p.mean for p in curve.points], diagnosis and diagnosis.dataset.mean)
+        dataset_mean = diagnosis.dataset.mean if diagnosis else None
+        terms = decompose([point.mean for point in curve.points], dataset_mean)
         run = Run(
             folder=out,
             policy=policy,

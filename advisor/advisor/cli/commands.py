@@ -79,7 +79,8 @@ def diagnose(
                 returns, logged, column=column, data_column=data_column, **given
             )
     if as_json:
-        return terminal.show_json(diagnosis.to_dict())
+        terminal.show_json(diagnosis.to_dict())
+        return
     policy = checkpoint or "CHECKPOINT"
     recipe = diagnosis.recommendation.recipe
     words = ["advisor", "finetune", policy, "--data", data if data and checkpoint else "DATA"]
@@ -133,7 +134,8 @@ def finetune(
             **for_library(options),
         )
     if as_json:
-        return terminal.show_json(run.to_dict())
+        terminal.show_json(run.to_dict())
+        return
     from advisor.cli import diagnosis_view, run_view
 
     if run.diagnosis is not None:
@@ -200,10 +202,9 @@ def export(
         given = for_library(options) | {"on_progress": on_progress}
         error = advisor.export(checkpoint, file, data=data, **given)
     if as_json:
-        return terminal.show_json({"file": str(file), "largest_error": error})
-    terminal.show(
-        terminal.plain(f"Wrote {file}. Its actions are within {error:.1g} of the actor's.")
-    )
+        terminal.show_json({"file": str(file), "largest_error": error})
+    else:
+        terminal.show(terminal.plain(f"Wrote {file}. It acts within {error:.1g} of the actor."))
 
 
 @app.command()

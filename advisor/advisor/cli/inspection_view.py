@@ -29,7 +29,7 @@ def _data(d: dict[str, Any]) -> Iterator[Row]:
         yield "Return", f"{number(d['mean_return'], scale)} ± {number(d['sd_return'], scale)}"
         bars = Table.grid(padding=(0, 1))
         for justify in ("right", "left", "right", "left"):
-            bars.add_column(justify=justify)  # type: ignore[arg-type]
+            bars.add_column(justify=justify)
         for low, high, count in zip(edges, edges[1:], counts, strict=False):
             bar = "█" * -(-30 * count // max(counts))
             bars.add_row(number(low, scale), "to", number(high, scale), f"{bar} {count:,}")

@@ -147,7 +147,7 @@ def open_task(
             observation_space=first.observation_space,
             action_space=_continuous(first.action_space, name),
             layout=space_layout(first.observation_space),
-            dtype=np.result_type(np.float32, *arrays),  # type: ignore[arg-type]
+            dtype=np.result_type(np.float32, *arrays),
             horizon=horizon or limit or UNKNOWN_HORIZON,
             horizon_source="user" if horizon else "environment" if limit else "none",
             simulator=simulator,
@@ -198,7 +198,7 @@ def _time_limit(env: gym.Env) -> int | None:
 
 
 def _continuous(space: spaces.Space, name: str) -> spaces.Box:
-    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):  # type: ignore[arg-type]
+    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
         kind = "structured" if isinstance(space, spaces.Dict | spaces.Tuple) else "discrete"
         raise InputError(
             f"{name} has {kind} actions ({type(space).__name__}). "

@@ -31,9 +31,9 @@ def compile_step(step: Step, *example: Any) -> Step:
 
     on_cpu = scratch[0].device.type == "cpu" and torch.backends.mkldnn.is_available()
     aten = torch.ops.aten
-    rewrites = {aten.baddbmm.default: _add_product, aten.bmm.default: _product} if on_cpu else {}
+    rewrites: dict = {aten.baddbmm.default: _add_product, aten.bmm.default: _product}
     with warnings.catch_warnings(action="ignore"):
-        graph = make_fx(flat_step, decomposition_table=rewrites)(*scratch)
+        graph = make_fx(flat_step, decomposition_table=rewrites if on_cpu else {})(*scratch)
         graph.graph.eliminate_dead_code()
         graph.recompile()
         compiled = torch.compile(graph, fullgraph=True, dynamic=False)

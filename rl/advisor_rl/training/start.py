@@ -34,8 +34,8 @@ def starting_point(checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int
         hidden = actor.network.mlp.sizes[1:-1] if actor and critic else HIDDEN
         head = Head(stochastic=settings.algorithm == "sac")
         mlp = Mlp((task.layout.width, *hidden, len(task.low) * (1 + head.stochastic)))
-        network, normalizer = Network(mlp, mlp.initial(generator)), actor and actor.normalizer
-        actor = Actor(network, head, env_scale(task), normalizer)
+        normalizer = actor.normalizer if actor else None
+        actor = Actor(Network(mlp, mlp.initial(generator)), head, env_scale(task), normalizer)
         return Start(actor, _new_critic(actor, critic, recipe, generator), settings, False)
     assert actor is not None, "an opaque policy is distilled first"
     if actor.head.squash == "none":

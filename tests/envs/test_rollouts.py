@@ -1,0 +1,126 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import advisor
+from advisor_rl.envs import open_task
+from advisor_rl.rollouts import Stream, episode_seeds, random_policy, returns_of, roll_out
+from support.tasks import Dial, constant, dial
+
+
+def test_returns_equal_a_plain_gymnasium_loop():
+    def policy(observations):
+        return np.sin(3 * observations[:, 2:5])
+
+    seeds, wanted, env = [3, 4, 5], [], gym.make("Hopper-v5")
+    for seed in seeds:
+        (observation, _), total, done = env.reset(seed=seed), 0, False
+        while not done:
+            action = policy(observation[None])[0].astype(np.float32)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, done = total + reward, terminated or truncated
+        wanted.append(total)
+    with open_task("Hopper-v5") as task:
+        assert returns_of(roll_out(policy, task, seeds)) == pytest.approx(wanted, rel=1e-12)
+
+
+def test_start_states_do_not_depend_on_how_many_copies_run():
+    seeds = episode_seeds(7, Stream.DIAGNOSIS, 6)
+    with open_task("Pendulum-v1") as task:
+        runs = [roll_out(constant(1.0), task, seeds, parallel=count) for count in (1, 4, 10)]
+    starts = [[episode.observations[0] for episode in run] for run in runs]
+    assert len(np.unique(starts[0], axis=0)) == 6
+    assert np.array_equal(starts[0], starts[1]) and np.array_equal(starts[0], starts[2])
+
+
+def test_neighbouring_seeds_and_streams_share_no_start():
+    seeds = [s for seed in (0, 1) for stream in Stream for s in episode_seeds(seed, stream, 50)]
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_actions_are_clipped_before_they_are_paid():
+    with open_task(dial) as task:
+        assert returns_of(roll_out(constant(3.0), task, [0])) == [10]
+
+
+def test_a_nan_action_never_reaches_the_environment():
+    env = dial()
+    with open_task(env) as task, pytest.raises(advisor.InputError, match="NaN"):
+        roll_out(constant(np.nan), task, [0])
+    assert env.unwrapped.actions == []
+
+
+def test_a_stateful_policy_is_reset_before_each_episode():
+    class Fading:
+        def reset(self):
+            self.level = 1.0
+
+        def __call__(self, observations):
+            self.level /= 2
+            return np.full((1, 1), self.level)
+
+    with open_task(dial, simulator=True) as task:
+        assert returns_of(roll_out(Fading(), task, [0, 1, 2])).tolist() == [1 - 2**-10] * 3
+
+
+def test_an_unknown_environment_is_built_once_and_a_given_one_is_never_closed():
+    built, given = [], dial()
+
+    def factory():
+        built.append(dial())
+        return built[-1]
+
+    for source in (factory, given):
+        with open_task(source) as task:
+            assert not task.simulator
+            roll_out(constant(0.0), task, range(5))
+    assert [env.unwrapped.closed for env in (*built, given)] == [True, False]
+
+
+def test_a_factory_that_hands_out_one_instance_is_not_stepped_as_copies():
+    env = dial()
+    with open_task(lambda: env, simulator=True) as task:
+        assert returns_of(roll_out(constant(1.0), task, range(3))).tolist() == [10] * 3
+
+
+def test_the_tightest_time_limit_is_the_horizon():
+    with open_task(gym.wrappers.TimeLimit(gym.make("Pendulum-v1"), 400)) as task:
+        assert task.horizon == 200
+    with open_task("Pendulum-v1", horizon=400) as task:
+        assert len(roll_out(constant(0.0), task, [0])[0].rewards) == 400
+    with open_task(Dial()) as task:
+        assert task.horizon_source == "none"
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("Hopper-v3", "successor is Hopper-v5"),
+        ("hopper-medium-v2", "successor is Hopper-v5"),
+        ("antmaze-umaze-v2", "successor is AntMaze_UMaze-v5"),
+        ("FetchReach-v1", "successor is FetchReach-v4"),
+        ("Pendulum-v0", "successor is Pendulum-v1"),
+        ("Hoper-v5", "Did you mean Hopper-v5"),
+        ("CartPole-v1", "discrete actions"),
+        ("no_such_module:make", "cannot be imported"),
+        ("support.tasks:absent", "nothing called absent"),
+        ("support.tasks:small_agent", "must give one gymnasium.Env"),
+    ],
+)
+def test_a_wrong_environment_is_named_with_its_fix(env, message):
+    with pytest.raises(advisor.InputError, match=message), open_task(env):
+        pass
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "HalfCheetah-v4", "Walker2d-v5", "Ant-v5", "PointMaze_UMaze-v3", "AntMaze_UMaze-v4",
+        "AdroitHandPen-v1", "AdroitHandDoorSparse-v1", "FrankaKitchen-v1",
+    ],
+)  # fmt: skip
+def test_the_published_tasks_run(env):
+    with open_task(env, horizon=3) as task:
+        (episode,) = roll_out(random_policy(task, 0), task, [0])
+        assert task.simulator
+        assert episode.observations.shape == (4, gym.spaces.flatdim(task.observation_space))

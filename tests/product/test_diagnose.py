@@ -1,0 +1,138 @@
+import json
+import random
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import advisor
+from advisor_rl.checkpoints import Fact
+from support.tasks import constant, dial, dial_data, small_agent
+
+RANGE = {"env": dial, "score_range": (-10, 10)}
+DOUBT = (Fact("activation", "relu", "assumed", proved=False, fix="Pass --activation."),)
+
+
+@pytest.mark.parametrize(
+    ("value", "simulator", "regime", "recipe", "family"),
+    [
+        (0.9, True, "superior", "warmup", "pi0-centric"),
+        (0.32, True, "comparable", "replay", "d-centric"),
+        (-0.3, True, "inferior", "replay", "d-centric"),
+        (-0.9, True, "inferior", "replay-reset", "d-centric"),
+        (-0.9, False, "inferior", "replay", "d-centric"),
+    ],
+)
+def test_each_regime_gets_its_recipe(value, simulator, regime, recipe, family):
+    found = advisor.diagnose(constant(value), dial_data(0.3), simulator=simulator, **RANGE)
+    shown = json.loads(json.dumps(found.to_dict(), allow_nan=False))
+    assert (shown["regime"], shown["recipe"], shown["family"]) == (regime, recipe, family)
+    assert shown["gap"] == pytest.approx(10 * value - 3, abs=0.02)
+    assert (shown["margin"], shown["conclusive"]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "data", "options", "regime"),
+    [
+        ("sac-HalfCheetah-v3", "berkeley/expert_data_HalfCheetah-v4.pkl", {"env": "HalfCheetah-v4"}, "superior"),
+        ("sac-Walker2d-v3", "berkeley/expert_data_Walker2d-v4.pkl", {"env": "Walker2d-v4"}, "inferior"),
+        ("ppo-Hopper-v3", "berkeley/expert_data_Hopper-v4.pkl", {"env": "Hopper-v4"}, "inferior"),
+        ("ddpg-Pendulum-v1", "imitation/final.npz", {"margin": 60}, "comparable"),
+    ],
+)  # fmt: skip  # noqa: E501
+def test_public_pairs_get_their_verdicts(real, checkpoint, data, options, regime):
+    assert advisor.diagnose(real / "zoo" / checkpoint, real / data, **options).regime == regime
+
+
+def test_the_same_seed_repeats_and_another_does_not():
+    def returns(seed):
+        found = advisor.diagnose(small_agent(), dial_data(0.3), episodes=5, seed=seed, **RANGE)
+        return found.policy_returns
+
+    assert returns(1) == returns(1)
+    assert not set(returns(1)) & set(returns(2))
+
+
+def test_a_simulator_with_no_known_range_gets_one_from_a_random_policy():
+    found = advisor.diagnose(constant(0.1), dial_data(0.8), env=dial, simulator=True)
+    assert (found.score_range.low, found.score_range.high) == pytest.approx((0, 8.2), abs=1)
+
+
+def test_a_robot_gets_no_random_action_and_is_asked_for_its_range():
+    env = dial()
+    with pytest.raises(advisor.InputError, match="--score-range"):
+        advisor.diagnose(constant(0.25), dial_data(0.8), env=env)
+    advisor.diagnose(constant(0.25), dial_data(0.8), env=env, margin=1)
+    assert set(env.unwrapped.actions) == {0.25}
+
+
+def test_a_given_data_return_stands_in_for_missing_rewards():
+    data = {name: values for name, values in dial_data(0.8).items() if name != "rewards"}
+    with pytest.raises(advisor.NoVerdictError):
+        advisor.diagnose(constant(0.1), data, **RANGE)
+    assert advisor.diagnose(constant(0.1), data, data_return=8, **RANGE).regime == "inferior"
+
+
+def test_an_unproved_load_that_scores_like_chance_gets_no_verdict():
+    agent = small_agent(lean=0.0)
+    assert advisor.diagnose(agent, dial_data(0.8), simulator=True, **RANGE).regime == "inferior"
+    with pytest.raises(advisor.NoVerdictError, match=r"random policy.*--activation"):
+        advisor.diagnose(replace(agent, facts=DOUBT), dial_data(0.8), simulator=True, **RANGE)
+
+
+def test_an_unproved_load_is_never_reset():
+    options = {"env": dial, "score_range": (4, 10), "simulator": True}
+    agent = small_agent(lean=0.3)
+    recipes = [
+        advisor.diagnose(each, dial_data(0.9), **options).recommendation.recipe
+        for each in (agent, replace(agent, facts=DOUBT))
+    ]
+    assert recipes == ["replay-reset", "replay"]
+
+
+def test_a_policy_far_below_its_own_training_log_is_not_reset():
+    agent = replace(small_agent(lean=-2.0), training_returns=np.array([9.0, 9.2]))
+    found = advisor.diagnose(agent, dial_data(0.3), simulator=True, **RANGE)
+    assert found.recommendation.recipe == "replay"
+    assert any("training returns of 9.1" in finding.message for finding in found.findings)
+
+
+def test_open_readings_are_tried_in_a_simulator_and_never_on_a_robot():
+    right = replace(small_agent(lean=2.0), facts=DOUBT)
+    agent = replace(small_agent(lean=-2.0), facts=DOUBT, alternatives=(right,))
+    found = advisor.diagnose(agent, dial_data(0.3), simulator=True, **RANGE)
+    assert found.regime == "superior" and "best of 2 readings" in found.load[0].source
+    env = dial()
+    with pytest.raises(advisor.NoVerdictError, match="robot"):
+        advisor.diagnose(agent, dial_data(0.3), env=env, margin=1)
+    assert env.unwrapped.actions == []
+
+
+def test_the_library_is_silent_and_leaves_global_state_alone(capfd, tmp_path):
+    def state():
+        seeds = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
+        return seeds, torch.get_num_threads(), torch.is_grad_enabled(), list(sys.path)
+
+    before = state()
+    with torch.no_grad():
+        advisor.finetune(small_agent(lean=-2.0), dial_data(0.3), steps=30, out=tmp_path, **RANGE)
+    assert state() == before
+    assert capfd.readouterr() == ("", "")
+
+
+def test_returns_alone_need_no_torch(tmp_path):
+    (tmp_path / "rl").mkdir()  # a project's own modules of these names do not get in the way
+    (tmp_path / "rl" / "__init__.py").write_text("raise SystemExit('the wrong rl')")
+    (tmp_path / "evaluation.py").write_text("raise SystemExit('the wrong evaluation')")
+    script = (
+        "import sys, advisor;"
+        "d = advisor.diagnose_returns([1] * 19 + [0], [1, 0, 0, 0] * 10);"
+        "print(d.regime, d.margin, 'torch' in sys.modules)"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.stdout == "superior 0.05 False\n", run.stderr
