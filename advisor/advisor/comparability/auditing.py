@@ -8,6 +8,7 @@ from advisor.comparability.comparison import Comparison
 from advisor.comparability.findings import GIVE_RETURN, Finding, refuse_unbounded
 from advisor.comparability.repeatability import check_repeatability
 from advisor.comparability.stopping import outlasting, refine
+from advisor.comparability.versions import known_changes
 from advisor_rl.policy import Policy
 from advisor_rl.rollouts import Episode
 
@@ -36,6 +37,7 @@ def audit(
         findings += outlasting(refined, episodes)
         findings += rewards.compare_success(refined, episodes)
         if not refined.basis.replayed:
+            findings += known_changes(refined)
             findings += rewards.running_totals(refined, episodes) or rewards.compare_like_steps(
                 refined, episodes
             )

@@ -47,23 +47,24 @@ def reconcile(task: Task, dataset: Dataset, *, seed: int) -> Comparison:
     """
     if dataset.rewards is None:
         refuse_unbounded(logged.unlabelled(dataset))
-    task, findings = _with_horizon(task, dataset)
-    own = task.record.horizon if task.record and task.horizon_source != "user" else None
-    limit = records.recorded_horizon(dataset) or own or task.horizon
-    dataset, restored = continuity.restore_boundaries(dataset, limit)
-    findings += restored + logged.remarks(dataset)
-    structure = continuity.unbroken_walk(dataset, resets=task.simulator)
-    if task.horizon_source != "user":
-        structure += continuity.lost_boundaries(dataset, limit)
+    stated = None if task.horizon_source == "none" else task.horizon
+    dataset, findings = continuity.check_boundaries(
+        dataset, records.recorded_horizon(dataset) or stated
+    )
+    if task.horizon_source == "user":  # who thereby asks for the beginning of each episode
+        findings = [finding for finding in findings if not finding.fatal]
+    findings += continuity.unbroken_walk(dataset, resets=task.simulator)
+    task, horizon = _with_horizon(task, dataset)
+    findings += horizon + logged.remarks(dataset)
 
     zeros = logged.unlabelled(dataset)
     replayed: set[str] = set()
     measured: list[Finding] = []
-    if not structure and continuity.holds_states(dataset):
+    if not any(finding.fatal for finding in findings) and continuity.holds_states(dataset):
         dataset, replayed, measured = _replay(task, dataset, seed)
     if "every end" in replayed and not measured:  # the simulator pays nothing either
         zeros = []
-    findings += zeros + structure + records.other_environment(dataset, task, replayed) + measured
+    findings = zeros + findings + records.other_environment(dataset, task, replayed) + measured
     refuse_unbounded(findings)
     return scored_comparison(
         task, dataset, findings, replayed=bool(replayed), random_starts=_starts_vary(task, seed)
@@ -115,10 +116,12 @@ def _replay(task: Task, dataset: Dataset, seed: int) -> tuple[Dataset, set[str],
     known = sampled.replayed.known
     if foreign or not known.any():
         return dataset, set(), foreign
-    replayed = {"rewards"} if sampled.replayed.next_observations is None else {"rewards", "physics"}
+    physics = replaying.compare_physics(dataset, sampled, task.name)
+    replayed = {"rewards"}
+    if sampled.replayed.next_observations is not None and not physics:
+        replayed.add("physics")
     if known[np.isin(sampled.rows + 1, dataset.offsets)].all():
         replayed.add("every end")
-    physics = replaying.compare_physics(dataset, sampled, task.name)
     dataset, rewards = replaying.compare_rewards(dataset, sampled, task.name)
     dataset, ends = replaying.compare_ends(dataset, sampled, task.horizon, task.name)
     return dataset, replayed, physics + rewards + ends

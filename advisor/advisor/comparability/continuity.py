@@ -38,7 +38,7 @@ def holds_states(dataset: Dataset) -> bool:
 
 
 def unbroken_walk(dataset: Dataset, *, resets: bool) -> list[Finding]:
-    """Flags that mark waypoints. `resets` says that the environment surely starts anew each time."""
+    """Flags that mark waypoints. `resets` says that the environment always starts anew."""
     lengths = dataset.lengths
     ragged = np.ptp(lengths) > 0 and not dataset.terminated[:-1].all()
     joins = dataset.offsets[1:-1][(lengths[:-1] > 2) & (lengths[1:] > 1)]
@@ -63,13 +63,20 @@ def unbroken_walk(dataset: Dataset, *, resets: bool) -> list[Finding]:
     return [Finding.unbounded("fragments", message, fix)]
 
 
-def restore_boundaries(dataset: Dataset, limit: int) -> tuple[Dataset, list[Finding]]:
+def check_boundaries(dataset: Dataset, limit: int | None) -> tuple[Dataset, list[Finding]]:
+    """Restore the lost boundaries that the time limit gives away, and report any others."""
+    dataset, restored = _restore_boundaries(dataset, limit) if limit else (dataset, [])
+    return dataset, restored + _lost_boundaries(dataset, limit)
+
+
+def _restore_boundaries(dataset: Dataset, limit: int) -> tuple[Dataset, list[Finding]]:
     """Split episodes in which the state is reset at each multiple of the time limit."""
     lengths = dataset.lengths
     long = np.flatnonzero(lengths > limit + 1)
     if not len(long) or limit < 3:
         return dataset, []
-    cuts = np.concatenate([np.arange(*dataset.offsets[i : i + 2], limit)[1:] for i in long])
+    offsets = dataset.offsets
+    cuts = np.concatenate([np.arange(offsets[i] + limit, offsets[i + 1], limit) for i in long])
     scales = column_scales(dataset.observations)
     if _is_jump(dataset, cuts[spread(len(cuts))], scales).mean() <= 0.5:
         return dataset, []
@@ -93,7 +100,7 @@ def restore_boundaries(dataset: Dataset, limit: int) -> tuple[Dataset, list[Find
     return split, [Finding("boundaries", message)]
 
 
-def lost_boundaries(dataset: Dataset, limit: int | None) -> list[Finding]:
+def _lost_boundaries(dataset: Dataset, limit: int | None) -> list[Finding]:
     """Many episodes that were stored as one."""
     lengths = dataset.lengths
     episode = int(lengths.argmax())

@@ -36,6 +36,11 @@ class Finding:
     def unbounded(cls, kind: str, message: str, fix: str) -> Self:
         return cls(kind, message, fix, None, None)
 
+    @property
+    def fatal(self) -> bool:
+        """Whether no margin and no gap could outweigh it."""
+        return self.low is None and self.high is None
+
     def refusal(self) -> NoVerdictError:
         return NoVerdictError(f"{self.message} {self.fix}".strip())
 
@@ -58,7 +63,6 @@ def require_comparable(
 
 
 def refuse_unbounded(findings: Sequence[Finding]) -> None:
-    """Raise at once for a finding that no margin and no gap could outweigh."""
     for finding in findings:
-        if finding.low is None and finding.high is None:
+        if finding.fatal:
             raise finding.refusal()

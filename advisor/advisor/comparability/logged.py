@@ -55,16 +55,9 @@ def unlabelled(dataset: Dataset) -> list[Finding]:
 
 
 def _survey(dataset: Dataset) -> tuple[Dataset, list[Finding]]:
-    findings = unlabelled(dataset)
-    if limit := recorded_horizon(dataset):
-        dataset, restored = continuity.restore_boundaries(dataset, limit)
-        findings += restored
-    return dataset, [
-        *findings,
-        *continuity.lost_boundaries(dataset, limit),
-        *continuity.unbroken_walk(dataset, resets=False),
-        *remarks(dataset),
-    ]
+    dataset, boundaries = continuity.check_boundaries(dataset, recorded_horizon(dataset))
+    walk = continuity.unbroken_walk(dataset, resets=False)
+    return dataset, unlabelled(dataset) + boundaries + walk + remarks(dataset)
 
 
 def _mixture(dataset: Dataset) -> list[Finding]:

@@ -85,7 +85,7 @@ def two_environments(dataset: Dataset) -> list[Finding]:
 def differences(record: EnvRecord, task: Task) -> dict[str, tuple[Any, Any]]:
     """The recorded and the task's value of each setting in which they differ."""
     inner = task.pool.shared(1)[0].unwrapped
-    if inner.spec is None or inner.spec.name != _name(record.id) and record.id not in gym.registry:
+    if inner.spec is None:
         return {}
     parameters = inspect.signature(type(inner)).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
@@ -112,7 +112,7 @@ def same_task(record: EnvRecord, task: Task) -> bool:
 def other_environment(dataset: Dataset, task: Task, replayed: set[str]) -> list[Finding]:
     """Recorded differences. They block unless replay has measured their effect.
 
-    `replayed` holds "rewards" and "physics" if these were compared step by step.
+    `replayed` holds "rewards" if they were compared step by step, and "physics" if they agree.
     """
     record = dataset.env
     if record is None:

@@ -1,4 +1,4 @@
-"""Whether the rollouts are independent samples: seeding, repeats and state that survives a reset."""
+"""Whether the rollouts are independent samples: seeding, repeats and leaking state."""
 
 import random
 from collections.abc import Sequence

@@ -14,8 +14,9 @@ _ROWS, _RARE_ROWS, _END_ROWS = 300, 40, 40
 _ORDERED_STEPS = 2_000
 _EXACT = 1e-4
 """Errors below this share of a typical value are rounding; files are often float32."""
-_OTHER_PHYSICS = 0.25
-"""With a typical step missed by this share of its size, the data is from another task."""
+_SAME_PHYSICS, _OTHER_PHYSICS = 0.05, 0.2
+"""Shares of a step by which replay may miss. Walker2d-v4 in v5 misses by 0.07, and Pendulum with
+a gravity of 3 for 10 by 0.35."""
 
 _SAME_ENV = "Use the environment in which the data was collected"
 REWARD_FIX = f"{_SAME_ENV}, relabel the data with --reward module:function, or {GIVE_RETURN}."
@@ -58,7 +59,7 @@ def replay_sample(replay: Replay, dataset: Dataset, horizon: int, seed: int) -> 
 
 
 def foreign_states(dataset: Dataset, sampled: Sampled, name: str) -> list[Finding]:
-    if sampled.replayed.next_observations is None or sampled.replayed.known.mean() > 0.05:
+    if 2 * sampled.replayed.impossible <= len(sampled.rows):
         return []
     message = (
         f"The observations of {dataset.name} are not states of {name}, so a policy trained on them "
@@ -70,7 +71,7 @@ def foreign_states(dataset: Dataset, sampled: Sampled, name: str) -> list[Findin
 
 def compare_physics(dataset: Dataset, sampled: Sampled, name: str) -> list[Finding]:
     replayed, rows = sampled.replayed, sampled.rows
-    if replayed.next_observations is None or dataset.rewards is None:
+    if replayed.next_observations is None:
         return []
     logged = dataset.next_observations(rows).astype(float)
     known = replayed.known & np.isfinite(logged).all(axis=1) & ~np.isin(rows, dataset.jumps)
@@ -81,21 +82,17 @@ def compare_physics(dataset: Dataset, sampled: Sampled, name: str) -> list[Findi
     scales = np.sqrt((moves**2).mean(axis=0))
     scales[scales == 0] = np.inf
     missed, moved = (np.linalg.norm(each / scales, axis=1) for each in (misses, moves))
-    # Contacts make single steps differ between MuJoCo versions, so the typical step is judged.
-    errors = missed / np.maximum(moved, np.median(moved) + 1e-12)
-    error, share = float(np.median(errors)), np.mean(errors > 0.05)
-    if share < 0.05:
+    # Single contacts differ widely between MuJoCo versions, so a miss is capped at its step's size.
+    sizes = np.maximum(moved, np.median(moved))
+    error = np.minimum(missed, sizes).sum() / (sizes.sum() + 1e-12)
+    if error < _SAME_PHYSICS:
         return []
     message = (
-        f"Replayed in {name}, {share:.0%} of the steps of {dataset.name} lead to another state, "
-        f"and a typical one misses by {error:.1%} of its size: the physics, the action scale or "
-        "the observation layout differs."
+        f"Replayed in {name}, the steps of {dataset.name} miss their logged next state by "
+        f"{error:.0%} of their size: the physics, action scale or observation layout differs."
     )
     fix = f"{_SAME_ENV} (--env, --env-kwargs), or {GIVE_RETURN}."
-    if error > _OTHER_PHYSICS:
-        return [Finding.unbounded("physics", message, fix)]
-    bias = error * (sampled.weights @ abs(dataset.rewards[rows]))
-    return [Finding.shifting("physics", message, fix, -bias, bias)]
+    return [(Finding.unbounded if error > _OTHER_PHYSICS else Finding)("physics", message, fix)]
 
 
 def compare_rewards(dataset: Dataset, sampled: Sampled, name: str) -> tuple[Dataset, list[Finding]]:
@@ -123,7 +120,10 @@ def compare_rewards(dataset: Dataset, sampled: Sampled, name: str) -> tuple[Data
     weights = sampled.weights[known] * sampled.weights.sum() / sampled.weights[known].sum()
     bias = weights @ errors
     noise = 2 * np.sqrt((1 - sampled.shares[known]) @ (weights * (errors - errors.mean())) ** 2)
-    if abs(bias) + noise <= 10 * _EXACT * (weights @ abs(paid)) and np.mean(errors != 0) > 0.2:
+    if (
+        abs(bias) + noise <= 1e-3 * (weights @ abs(paid))
+        and abs(errors).max() < 0.05 * abs(paid).max()
+    ):
         return dataset, []
     message = (
         f"{name} pays otherwise than {dataset.name} records on {np.count_nonzero(errors):,} of "
@@ -139,8 +139,8 @@ def compare_ends(
     """Make the terminals say where the simulator ends an episode."""
     lengths, flagged = steps_to_terminal(dataset)
     ends = dataset.offsets[:-1] + lengths - 1
-    rows, replayed = sampled.rows[sampled.replayed.known], sampled.replayed
-    stops = rows[replayed.terminated[replayed.known]]
+    known = sampled.replayed.known
+    rows, stops = sampled.rows[known], sampled.rows[known & sampled.replayed.terminated]
     terminals, findings = dataset.terminals, []
 
     claims = np.intersect1d(ends[flagged & (lengths < horizon)], rows)
@@ -165,7 +165,15 @@ def compare_ends(
 
     episodes = np.searchsorted(dataset.offsets, stops, side="right") - 1
     early = ends[episodes] - stops > 1
-    if early.sum() > 0.01 * len(rows):
+    assert dataset.rewards is not None
+    at_best = dataset.rewards == dataset.rewards.max()
+    at_goal = np.array_equal(stops, rows[at_best[rows]])
+    if early.any() and (at_goal or (known.all() and (sampled.shares == 1).all())):
+        terminals = terminals | (at_best & at_goal)
+        terminals[stops] = True
+        message = f"{dataset.name} goes on where {name} ends an episode; those steps are terminals."
+        findings.append(Finding("stopping", message))
+    elif early.sum() > 0.01 * len(rows):
         message = (
             f"{name} ends the episode on {early.sum():,} of {len(rows):,} replayed steps after "
             f"which {dataset.name} goes on: their stopping rules differ."

@@ -64,10 +64,11 @@ def compare_like_steps(comparison: Comparison, episodes: Sequence[Episode]) -> l
     )
     if not any(map(len, controls)):
         return []
-    noise = max(np.quantile(each, 0.9) for each in controls if len(each))
+    noise = max(each.mean() for each in controls if len(each))
     recorded, paid = queries.rewards[alike], paid[alike]
-    differs = abs(paid - recorded) > 2 * noise + 1e-3 * abs(recorded).mean()
-    if differs.mean() < 0.3:
+    noise += 1e-3 * abs(recorded).mean()
+    differs = abs(paid - recorded) > 3 * noise
+    if differs.sum() < _MATCHES or abs((paid - recorded).mean()) <= 2 * noise:
         return []
     length = comparison.basis.scored.lengths.mean()
     shifts = [(paid - recorded).mean() * length]

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from advisor.comparability.comparison import Comparison, scored_comparison
-from advisor.comparability.findings import GIVE_RETURN, Finding
+from advisor.comparability.continuity import check_boundaries
+from advisor.comparability.findings import GIVE_RETURN, Finding, refuse_unbounded
 from advisor.comparability.scoring import looks_timed, steps_to_terminal
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.rollouts import Episode
@@ -27,7 +28,10 @@ def refine(comparison: Comparison, episodes: Sequence[Episode]) -> Comparison:
     if cut == {longest} and longest < task.horizon:
         task = replace(task, horizon=longest, horizon_source="environment")
         learned.append(Finding("horizon", f"{task.name} cuts episodes after {longest:,} steps."))
-    if not basis.replayed and (change := _terminals(dataset, episodes, task.horizon)):
+        dataset, boundaries = check_boundaries(dataset, longest)
+        refuse_unbounded(boundaries)
+        learned += boundaries
+    if change := _terminals(dataset, episodes, task.horizon, basis.replayed):
         dataset = replace(dataset, terminals=change[0])
         learned.append(Finding("stopping", f"{task.name} {change[1]}."))
     starts = np.array([episode.observations[0] for episode in episodes])
@@ -63,7 +67,7 @@ def outlasting(comparison: Comparison, episodes: Sequence[Episode]) -> list[Find
 
 
 def _terminals(
-    dataset: Dataset, episodes: Sequence[Episode], horizon: int
+    dataset: Dataset, episodes: Sequence[Episode], horizon: int, replayed: bool
 ) -> tuple[np.ndarray, str] | None:
     """Other terminals for the dataset, where the rollouts contradict its own, and the reason."""
     assert dataset.rewards is not None
@@ -89,7 +93,7 @@ def _terminals(
             return dataset.terminals | paid, f"stops at a reward of {best:g}, and so does scoring"
 
     unflagged = ~flagged & (lengths < horizon) & dataset.complete
-    ends_early = any(len(e.rewards) < horizon for e in episodes)
+    ends_early = not replayed and any(len(e.rewards) < horizon for e in episodes)
     if ends_early and unflagged.any() and not flagged.any() and np.ptp(lengths) > 0:
         terminals = dataset.terminals.copy()
         terminals[ends[unflagged]] = True

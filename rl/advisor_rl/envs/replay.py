@@ -18,8 +18,9 @@ _VELOCITY_CLIP = 10.0
 _TOLERANCE = 0.02
 """How closely a simulator must repeat its own steps, as a share of their usual size."""
 
-Restore = Callable[[np.ndarray], bool]
-"""Puts the simulator in the state behind an observation, or returns False if there is none."""
+Restore = Callable[[np.ndarray], bool | None]
+"""Puts the simulator in the state behind an observation. It returns False if no state gives that
+observation, and None if the observation hides a part of it."""
 
 
 class Replayed(NamedTuple):
@@ -29,6 +30,8 @@ class Replayed(NamedTuple):
     next_observations: np.ndarray | None
     """None where the reward rule was applied without any physics."""
     terminated: np.ndarray
+    impossible: int = 0
+    """How many of the observations the simulator can never give."""
 
     @property
     def known(self) -> np.ndarray:
@@ -61,20 +64,22 @@ class StateReplay:
     def steps(self, observations: np.ndarray, actions: np.ndarray, starts: np.ndarray) -> Replayed:
         count, space = len(actions), self.task.action_space
         rewards, terminated = np.full(count, np.nan), np.zeros(count, bool)
-        following = np.full(observations.shape, np.nan)
+        following, impossible = np.full(observations.shape, np.nan), 0
         finite = np.isfinite(observations).all(axis=1) & np.isfinite(actions).all(axis=1)
         for i in np.flatnonzero(finite):
             try:
                 if starts[i]:
                     self.env.reset(seed=self.seed)
-                if self.restore(observations[i]):
+                restored = self.restore(observations[i])
+                impossible += restored is False
+                if restored:
                     action = actions[i].reshape(space.shape).astype(space.dtype)
                     observation, reward, terminated[i], _, _ = self.env.step(action)
                     following[i] = flatten(observation, self.task.layout, np.nan)
                     rewards[i] = np.asarray(reward).item()
             except Exception:  # an environment may refuse a state or an action that it never meets
                 continue
-        return Replayed(rewards, following, terminated)
+        return Replayed(rewards, following, terminated, impossible)
 
 
 @dataclass(frozen=True)
@@ -166,7 +171,6 @@ def _restorers(env: Any, observation: np.ndarray) -> Iterator[Restore]:
             for name, value in vars(env).items()
             if (start := _find(value, observation)) is not None
         }
-        # A constant can equal an observed value by chance; a goal can be constant and still state.
         if found:
             yield partial(_restore_attributes, env, found)
 
@@ -183,11 +187,11 @@ def _find(value: Any, observation: np.ndarray) -> int | None:
     return int(starts[0]) if len(starts) else None
 
 
-def _restore_mujoco(env: Any, hidden: int, observation: np.ndarray) -> bool:
+def _restore_mujoco(env: Any, hidden: int, observation: np.ndarray) -> bool | None:
     positions = env.model.nq - hidden
     velocities = observation[positions : positions + env.model.nv]
     if (abs(velocities) == _VELOCITY_CLIP).any():
-        return False
+        return None
     env.set_state(np.concatenate([np.zeros(hidden), observation[:positions]]), velocities)
     return True
 
