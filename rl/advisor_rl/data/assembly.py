@@ -1,13 +1,13 @@
 """The second pass over a log: observations and actions, copied once into their final place."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from advisor_rl.data import vectors
 from advisor_rl.data.dataset import Dataset
-from advisor_rl.data.episodes import locate, open_column, scan
-from advisor_rl.data.log import Block, Column, Log, width
+from advisor_rl.data.episodes import locate, scan
+from advisor_rl.data.log import Block, Log, width
 from advisor_rl.data.names import Names, listing
 from advisor_rl.errors import InputError
 from advisor_rl.files import check_unpacked_size
@@ -29,9 +29,7 @@ def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> 
     selection = _select_states(names, first, observation_keys)
     state_columns = [first.column(key) for key in selection.parts.values()]
     action_columns = [first.column(key) for key in action_keys]
-    state_widths, action_widths = (
-        [width(column) for column in columns] for columns in (state_columns, action_columns)
-    )
+    state_widths, action_widths = selection.widths, [width(column) for column in action_columns]
     state_type, action_type = map(vectors.float_type, (state_columns, action_columns))
     steps, count = int(offsets[-1]), len(offsets) - 1
     check_unpacked_size(
@@ -50,16 +48,15 @@ def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> 
             continue
         start, stop, where = stop, stop + length, locate(log, name, index)
         low, high = np.searchsorted(offsets, (start, stop))
-        columns = _open(block, action_keys, action_widths, [length], where)
-        vectors.copy_rows(columns, 0, actions[start:stop])
-        columns = _open(block, selection.parts.values(), state_widths, [length, length + 1], where)
-        vectors.copy_rows(columns, 0, observations[start:stop])
-        if all(column.shape[0] > length for column in columns):
-            vectors.copy_rows(columns, length, finals[high - 1 : high])
-        if selection.following:
-            columns = _open(block, selection.following.values(), state_widths, [length], where)
-            vectors.pick_rows(columns, offsets[low + 1 : high + 1] - 1 - start, finals[low:high])
-            jumps[start:stop] = vectors.find_jumps(block, selection, length)
+        acted = vectors.open_vector(block, action_keys, action_widths, [length], where)
+        states, following = selection.open(block, length, where)
+        vectors.copy_rows(acted, 0, actions[start:stop])
+        vectors.copy_rows(states, 0, observations[start:stop])
+        if all(column.shape[0] > length for column in states):
+            vectors.copy_rows(states, length, finals[high - 1 : high])
+        if following:
+            vectors.pick_rows(following, offsets[low + 1 : high + 1] - 1 - start, finals[low:high])
+            jumps[start:stop] = vectors.find_jumps(states, following)
     jumps[offsets[1:] - 1] = False
 
     integers = all(column.dtype.kind in "biu" for column in action_columns)
@@ -78,7 +75,7 @@ def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> 
         terminals=episodes.terminals,
         complete=episodes.complete,
         jumps=np.flatnonzero(jumps) if selection.following else _late_resets(observations, offsets),
-        layout=selection.layout(first),
+        layout=selection.layout,
         name=name,
         format=log.format,
         split=episodes.split,
@@ -101,25 +98,6 @@ def _select_states(names: Names, block: Block, chosen: Sequence[str] | None) -> 
     if not selection.parts:
         raise names.missing("observations")
     return selection
-
-
-def _open(
-    block: Block, keys: Iterable[str], widths: Sequence[int], lengths: Sequence[int], where: str
-) -> list[Column]:
-    columns = []
-    for key, expected in zip(keys, widths, strict=True):
-        column = open_column(block, key, where)
-        if column.dtype.kind not in "biuf":
-            raise InputError(
-                f"{where}: {key!r} does not hold plain numbers. Save it as a NumPy array."
-            )
-        if not column.shape or column.shape[0] not in lengths or width(column) != expected:
-            raise InputError(
-                f"{where}: {key!r} has shape {column.shape} where {lengths[0]:,} rows of "
-                f"{expected} are expected. Store one row a step, or choose columns with --key."
-            )
-        columns.append(column)
-    return columns
 
 
 def _late_resets(observations: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from advisor_rl.data import splitting
-from advisor_rl.data.log import Block, Column, Log, width
+from advisor_rl.data.log import Block, Log, open_column, width
 from advisor_rl.data.names import FLAGS, Names
 from advisor_rl.data.vectors import Selection, find_jumps, select
 from advisor_rl.errors import InputError
@@ -68,9 +68,10 @@ def scan(log: Log, names: Names) -> Episodes:
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     ended = np.logical_or.reduceat(terminals, offsets[:-1]) | successes | log.finished
     horizon = log.env.horizon if log.env else None
-    complete = splitting.find_complete(
-        lengths, ended, joined("timed_out"), joined("open_ended"), horizon
-    )
+    timed_out, open_ended = joined("timed_out"), joined("open_ended")
+    if log.grouped_by and len(lengths) > 1:
+        open_ended &= (ended | timed_out).any()  # flags that are never set say nothing
+    complete = splitting.find_complete(lengths, ended, timed_out, open_ended, horizon)
     if log.starts_midway:
         firsts = np.cumsum([0, *(len(cut.lengths) for cut in cuts[:-1])])
         complete[firsts] &= lengths[firsts] == splitting.shared_limit(lengths)
@@ -98,15 +99,6 @@ def scan(log: Log, names: Names) -> Episodes:
 def locate(log: Log, name: str, index: int) -> str:
     """A block's name in a message."""
     return f"{name} (episode {index})" if log.grouped_by else name
-
-
-def open_column(block: Block, key: str, where: str) -> Column:
-    try:
-        return block.column(key)
-    except KeyError:
-        raise InputError(
-            f"{where} has no {key!r}, unlike the first episode. Repair or remove that episode."
-        ) from None
 
 
 def checked_rewards(rewards: np.ndarray, where: str) -> np.ndarray:
@@ -219,9 +211,9 @@ def _find_ends(
         ends[:-1] = step[1:] < step[:-1]
     if "episode" in keys:
         episode = scalars.read("episode")
+        flagged = ends | terminals | (timeouts is not None and timeouts)
         ends[:-1] |= episode[1:] != episode[:-1]
         firsts = episode[np.append(0, np.flatnonzero(ends) + 1)]
-        flagged = terminals if timeouts is None else terminals | timeouts
         if len(np.unique(firsts)) < len(firsts) and not flagged[ends].all():
             raise InputError(
                 f"{scalars.where} returns to an earlier value of {keys['episode']!r}, so its "
@@ -234,6 +226,6 @@ def _find_ends(
         return ends, f"where {keys['step']} starts again", False
     jumps = None
     if states and states.following and (timeouts is None or not timeouts.any()):
-        jumps = find_jumps(scalars.block, states, scalars.steps)
+        jumps = find_jumps(*states.open(scalars.block, scalars.steps, scalars.where))
     flagged, split = splitting.ends_from_flags(terminals, timeouts, jumps)
     return ends | flagged, split, not flagged[-1]

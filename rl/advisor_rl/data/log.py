@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from advisor_rl.data.dataset import EnvRecord
+from advisor_rl.errors import InputError
 
 _CHUNK_BYTES = 2**22
 
@@ -78,6 +79,15 @@ class Rows:
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
         return self.source[self.start + start : self.start + stop]
+
+
+def open_column(block: Block, key: str, where: str) -> Column:
+    try:
+        return block.column(key)
+    except KeyError:
+        raise InputError(
+            f"{where} has no {key!r}, unlike the first episode. Repair or remove that episode."
+        ) from None
 
 
 def width(column: Column) -> int:

@@ -66,5 +66,6 @@ def rewards_lag(rewards: np.ndarray, offsets: np.ndarray) -> bool:
     firsts = offsets[:-1]
     if len(firsts) < 2 or rewards[0] != 0 or np.diff(offsets)[:-1].min() < 2:
         return False
-    unusual = rewards != rewards[1]
-    return bool(0 < np.count_nonzero(unusual[1:]) == np.count_nonzero(unusual[firsts[1:]]))
+    usual = rewards[1]  # 0, or a cost for each step
+    paid = np.count_nonzero(rewards[firsts[1:]] > usual)
+    return bool(usual <= 0 < paid == np.count_nonzero(rewards[1:] != usual))

@@ -1,13 +1,15 @@
 """Choosing the parts of an observation, and joining columns into matrices."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from advisor_rl.data.log import Block, Column, chunks, width
+from advisor_rl.data.log import Block, Column, chunks, open_column, width
 from advisor_rl.data.names import Names, Parts, listing
 from advisor_rl.errors import InputError
+from advisor_rl.files import check_unpacked_size
 from advisor_rl.layout import WHOLE, Layout
 
 
@@ -18,15 +20,17 @@ class Selection:
     parts: Parts
     following: Parts
     """The same parts of the next observation, or nothing where the file lacks any of them."""
+    widths: list[int]
+    layout: Layout
     skipped: tuple[str, ...]
     """Parts that are no vectors of numbers."""
 
-    def layout(self, block: Block) -> Layout:
-        columns = {part: block.column(key) for part, key in self.parts.items()}
-        # A table's x, y, z are elements of one array, whereas a dictionary's parts have names.
-        if all(part == key and len(columns[part].shape) == 1 for part, key in self.parts.items()):
-            return Layout.plain(len(columns))
-        return Layout.of((part, width(column)) for part, column in columns.items())
+    def open(self, block: Block, steps: int, where: str) -> tuple[list[Column], list[Column]]:
+        """A block's observations, which may have a row more, and its next ones if it logs them."""
+        states = open_vector(block, self.parts.values(), self.widths, [steps, steps + 1], where)
+        if not self.following:
+            return states, []
+        return states, open_vector(block, self.following.values(), self.widths, [steps], where)
 
 
 def select(names: Names, block: Block, chosen: Sequence[str] | None = None) -> Selection:
@@ -34,15 +38,20 @@ def select(names: Names, block: Block, chosen: Sequence[str] | None = None) -> S
     parts, following = names.parts("observations"), names.parts("next_observations")
     if set(following) != set(parts) and len(following) == len(parts):
         following = dict(zip(parts, following.values(), strict=True))
-    if chosen and WHOLE in following:
+    if chosen and WHOLE in following and WHOLE in parts:
         following[parts[WHOLE]] = following[WHOLE]
     if chosen:
         parts = _choose(names, parts, chosen)
     states = {part: key for part, key in parts.items() if _is_state(block.column(key))}
     following = {part: following.get(part, f"next_{key}") for part, key in states.items()}
+    widths = [width(block.column(key)) for key in states.values()]
+    # A table's x, y, z are elements of one array, whereas a dictionary's parts have names.
+    plain = all(part == key and len(block.column(key).shape) == 1 for part, key in states.items())
     return Selection(
         states,
         following if set(following.values()) <= set(names.keys) else {},
+        widths,
+        Layout.plain(len(states)) if plain else Layout.of(zip(states, widths, strict=True)),
         tuple(part or key for part, key in parts.items() if part not in states),
     )
 
@@ -73,6 +82,27 @@ def _is_state(column: Column) -> bool:
     return len(column.shape) < 3 or width(column) < 32 * 32
 
 
+def open_vector(
+    block: Block, keys: Iterable[str], widths: Sequence[int], lengths: Sequence[int], where: str
+) -> list[Column]:
+    """The columns of one vector, checked to be numbers of these widths and one of these lengths."""
+    columns = []
+    for key, expected in zip(keys, widths, strict=True):
+        column = open_column(block, key, where)
+        if column.dtype.kind not in "biuf":
+            raise InputError(
+                f"{where}: {key!r} does not hold plain numbers. Save it as a NumPy array."
+            )
+        if not column.shape or column.shape[0] not in lengths or width(column) != expected:
+            raise InputError(
+                f"{where}: {key!r} has shape {column.shape} where {lengths[0]:,} rows of "
+                f"{expected} are expected. Store one row a step, or choose columns with --key."
+            )
+        columns.append(column)
+    check_unpacked_size(where, sum(math.prod(c.shape) * c.dtype.itemsize for c in columns))
+    return columns
+
+
 def float_type(columns: Sequence[Column]) -> type:
     """float32 unless the file is more precise: replaying a step in a simulator needs the digits."""
     return np.float64 if any(column.dtype == np.float64 for column in columns) else np.float32
@@ -98,13 +128,13 @@ def pick_rows(columns: Sequence[Column], rows: np.ndarray, out: np.ndarray) -> N
         left += width(column)
 
 
-def find_jumps(block: Block, selection: Selection, steps: int) -> np.ndarray:
+def find_jumps(states: Sequence[Column], following: Sequence[Column]) -> np.ndarray:
     """(steps,) bool: the logged next observation is not the one in the following row."""
+    steps = following[0].shape[0]
     jumps = np.zeros(steps, bool)
-    for part, key in selection.following.items():
-        logged = chunks(block.column(key), 0, steps - 1)
-        following = chunks(block.column(selection.parts[part]), 1, steps)
-        for (rows, a), (_, b) in zip(logged, following, strict=True):
+    for state, logged in zip(states, following, strict=True):
+        pairs = zip(chunks(logged, 0, steps - 1), chunks(state, 1, steps), strict=True)
+        for (rows, a), (_, b) in pairs:
             # The tolerance lets one of the two be stored in single precision.
             jumps[rows] |= ~np.isclose(a, b, rtol=1e-5, atol=1e-6, equal_nan=True).all(axis=1)
     return jumps

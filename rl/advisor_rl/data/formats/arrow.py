@@ -26,7 +26,7 @@ def read(path: Path) -> Log:
             f"{path} is a folder with no Minari, LeRobot, Parquet or Arrow data in it. "
             "Give the path of the dataset's own file or folder."
         )
-    tables = [Table(shard) for shard in shards]
+    tables = _open_all(shards)
     block = joined(tables)
     kind = "LeRobot" if {"episode_index", "frame_index"} <= set(block.keys) else "step table"
     return Log(kind, [block], notes=tuple(_left_out(info, tables)) if info.is_file() else ())
@@ -49,6 +49,24 @@ def joined(tables: Sequence["Table"]) -> Block:
         return parts[0] if len(parts) == 1 else np.concatenate([p for p in parts if len(p)])
 
     return Block(tables[0].keys, column)
+
+
+def _open_all(shards: Sequence[Path]) -> list["Table"]:
+    """Refuses a dataset with a bad shard, since the rest would give a mean that looks whole."""
+    tables, errors = [], []
+    for shard in shards:
+        try:
+            tables.append(Table(shard))
+        except InputError as error:
+            errors.append(error)
+    if errors and tables:
+        raise InputError(
+            f"{errors[0]} To use only the {len(tables):,} of {len(shards):,} files that can be "
+            "read, move the rest out of the folder."
+        ) from errors[0]
+    if errors:
+        raise errors[0]
+    return tables
 
 
 def _left_out(info_path: Path, tables: Sequence["Table"]) -> Iterator[str]:

@@ -128,7 +128,7 @@ class _Sheet:
         return values.reshape(-1, size) if vectors else values
 
     def _text(self, key: str) -> str:
-        if self.header.count(key) > 1:
+        if [name.casefold() for name in self.header].count(key.casefold()) > 1:
             raise InputError(f"{self._path} has two columns named {key!r}. Rename or remove one.")
         return self._texts[self.header.index(key)]
 

@@ -36,7 +36,8 @@ def read(contents: Any, name: str, kind: str = "arrays") -> Log:
     fields = _fields(contents)
     if {"pos", "full", "observations", "dones"} <= set(fields):
         return _read_replay_buffer(fields, name)
-    if len(fields) == 1 and _is_list(only := next(iter(fields.values()))):
+    only = next(iter(fields.values())) if len(fields) == 1 else contents
+    if _is_list(only) and all(map(_fields, only)):
         contents, fields = only, {}
     episodes = list(contents) if _is_list(contents) else _ragged_episodes(fields)
     if episodes is not None:
