@@ -40,7 +40,7 @@ def populations(real):
     pools = {
         "normal, mean 0.6, sd 0.1": normal(0.6, 0.1),
         "0.9, falls to 0.1 in 10%": np.r_[normal(0.9, 0.03, 900), normal(0.1, 0.03, 100)],
-        "0.1, jackpots of 0.9 in 10%": np.r_[normal(0.1, 0.03, 900), normal(0.9, 0.03, 100)],
+        "0.25, jackpots of 1 in 10%": np.r_[normal(0.25, 0.03, 900), normal(1, 0.03, 100)],
         "success 0.95": successes(0.95),
         "success 0.6": successes(0.6),
         "success 0.82 (the worst rate)": successes(0.821),
