@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from advisor import comparability
+from advisor.comparability import Comparison
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import check_load, choose_reading, random_returns
 from advisor.options import Options
@@ -20,6 +21,7 @@ from advisor_rl.errors import InputError
 from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, roll_out
 
 MAX_EPISODES = 100
+LOOK_EVERY = 10
 
 
 def diagnose(checkpoint: Any, data: Any, env: Any = None, **options: Any) -> Diagnosis:
@@ -64,32 +66,19 @@ class Examination:
     def diagnose(self) -> Diagnosis:
         options = self.setting.options
         comparison = self._reconcile()
+        rule = self._rule(comparison)
+        self.play(options.episodes or LOOK_EVERY)
+        # An environment that cannot be replayed shows only now where it ends its episodes.
+        if (refined := comparability.refine(comparison, self.episodes)) is not comparison:
+            comparison, rule = self._adopt(refined), self._rule(refined)
+        verdict = self._test(comparison.returns, rule)
         setting, task = self.setting, self.setting.task
-        logged = comparison.returns if comparison else np.array([options.data_return], float)
-        rule = margin_rule(
-            options,
-            logged,
-            reference=comparability.reference_range(comparison) if comparison else None,
-            task=_registered_name(task),
-            random_returns=partial(random_returns, setting) if task.simulator else None,
-        )
-        verdict = self._test(logged, rule)
         doubts = check_load(setting, verdict.policy.mean, rule.score_range)
-        findings, returns = doubts, returns_of(self.episodes)
-        if comparison is not None:
-            audit = comparability.audit(
-                comparison, self.episodes, setting.policy(), seed=options.seed
-            )
-            findings += (*comparison.findings, *audit.findings)
-            retest = partial(compare, returns, exact_policy=audit.exact_policy)
-            if audit.exact_policy:
-                verdict = retest(logged, rule)
-            same_level = replace(rule, alpha=max(verdict.level, 1e-6))
-            comparability.require_comparable(
-                findings,
-                margin=rule.margin,
-                regime_if=lambda shift: retest(logged + shift, same_level).regime,
-            )
+        audit = comparability.audit(comparison, self.episodes, setting.policy(), seed=options.seed)
+        if audit.exact_policy:
+            verdict = self._test(comparison.returns, rule, exact_policy=True)
+        findings = (*comparison.findings, *audit.findings, *doubts)
+        comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
         no_reset = None if task.simulator else "the environment may be a robot (see --simulator)"
         if doubts or setting.checkpoint.unproved:
             no_reset = "it may have been loaded wrongly"
@@ -102,29 +91,47 @@ class Examination:
             env=task.name,
             horizon=task.horizon,
             seed=options.seed,
-            policy_returns=tuple(returns.tolist()),
+            policy_returns=tuple(returns_of(self.episodes).tolist()),
         )
 
-    def _reconcile(self) -> comparability.Comparison | None:
-        """None where the user gave J(π_D), so that the dataset's returns play no part."""
-        setting = self.setting
-        if setting.options.data_return is not None:
-            return None
-        if setting.dataset is None:
+    def _reconcile(self) -> Comparison:
+        task, dataset, options = self.setting.task, self.setting.dataset, self.setting.options
+        if options.data_return is not None:  # the dataset's own returns then play no part
+            return Comparison(task, dataset, np.array([options.data_return], float), ())
+        if dataset is None:
             raise InputError("A diagnosis needs a dataset. Pass --data, or --data-return VALUE.")
-        setting.options.on_progress(Progress("Checking the data against the environment"))
-        found = comparability.reconcile(setting.task, setting.dataset, seed=setting.options.seed)
-        self.setting = replace(setting, task=found.task, dataset=found.dataset)
-        return found
+        options.on_progress(Progress("Checking the data against the environment"))
+        return self._adopt(comparability.reconcile(task, dataset, seed=options.seed))
 
-    def _test(self, logged: np.ndarray, rule: MarginRule) -> Verdict:
-        options = self.setting.options
+    def _adopt(self, comparison: Comparison) -> Comparison:
+        self.setting = replace(self.setting, task=comparison.task, dataset=comparison.dataset)
+        return comparison
+
+    def _rule(self, comparison: Comparison) -> MarginRule:
+        """It depends on the data and the task, and never on π0's returns."""
+        setting, task = self.setting, comparison.task
+        return margin_rule(
+            setting.options,
+            comparison.returns,
+            reference=comparability.reference_range(comparison) if setting.dataset else None,
+            task=_registered_name(task),
+            random_returns=partial(random_returns, setting) if task.simulator else None,
+        )
+
+    def _test(self, logged: np.ndarray, rule: MarginRule, *, exact_policy: bool = False) -> Verdict:
+        played, options = returns_of(self.episodes), self.setting.options
         exact = options.data_return is not None
+        waiting = [played]  # the first look's episodes have been played already
         with statistics_errors():
-            if options.episodes is not None:
-                return compare(self.play(options.episodes), logged, rule, exact_dataset=exact)
+            if exact_policy or options.episodes is not None:
+                return compare(played, logged, rule, exact_policy=exact_policy, exact_dataset=exact)
             return compare_sequentially(
-                self.play, logged, rule, max_episodes=MAX_EPISODES, exact_dataset=exact
+                lambda count: waiting.pop() if waiting else self.play(count),
+                logged,
+                rule,
+                max_episodes=MAX_EPISODES,
+                look_every=LOOK_EVERY,
+                exact_dataset=exact,
             )
 
 

@@ -17,7 +17,7 @@ from advisor.trials import holds_returns, read_returns
 from advisor_evaluation import MarginRule, ScoreRange, Verdict, compare
 from advisor_evaluation.samples import as_returns
 from advisor_rl.data import Dataset
-from advisor_rl.errors import InputError
+from advisor_rl.errors import InputError, NoVerdictError
 
 if TYPE_CHECKING:
     from advisor_rl.checkpoints import Fact
@@ -93,13 +93,10 @@ def diagnose_returns(
         data, findings = comparability.dataset_returns(dataset_from(data, given))
     with statistics_errors():
         trials, data = as_returns(trials, "trials"), as_returns(data, "dataset's returns")
+        _refuse_mixed_measures(trials, data)
         rule = margin_rule(given, data, trials=trials)
         verdict = compare(trials, data, rule, exact_dataset=exact)
-        comparability.require_comparable(
-            findings,
-            margin=rule.margin,
-            regime_if=lambda shift: compare(trials, data + shift, rule).regime,
-        )
+    comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
     return Diagnosis.of(
         verdict,
         rule,
@@ -107,6 +104,20 @@ def diagnose_returns(
         findings=tuple(findings),
         policy_returns=tuple(trials.tolist()),
     )
+
+
+def _refuse_mixed_measures(trials: np.ndarray, data: np.ndarray) -> None:
+    """Successes on one side and returns on the other measure different things."""
+    for flags, returns, names in (
+        (trials, data, ("The trials", "the data")),
+        (data, trials, ("The data's episodes", "the trials")),
+    ):
+        if set(flags) == {0, 1} and np.any(returns % 1) and not 0 <= returns.mean() <= 1:
+            raise NoVerdictError(
+                f"{names[0]} score 0 or 1, as successes do, but the mean of {names[1]} is "
+                f"{returns.mean():,.4g}. Give the same measure for both, with --column or "
+                "--data-column."
+            )
 
 
 def _is_path(source: Any) -> bool:

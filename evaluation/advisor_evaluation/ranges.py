@@ -66,7 +66,7 @@ def estimated_range(random_returns: ArrayLike, dataset_returns: ArrayLike) -> Sc
     noise = math.hypot(random.standard_error, dataset.standard_error)
     rounding = 1e-6 * abs(random.mean)
     better = dataset.mean - random.mean > 3 * noise + rounding
-    if random.episodes < 2 or not better or best - random.mean <= 2 * random.sd:
+    if random.episodes < 2 or not better or best - random.mean <= random.sd:
         return None
     source = "a random policy's mean to the dataset's best episode"
     return ScoreRange(random.mean, best, source, known=False)

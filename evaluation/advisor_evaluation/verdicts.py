@@ -57,6 +57,7 @@ class Verdict:
     dataset: Sample
     gap: float  # policy.mean − dataset.mean
     interval: tuple[float, float]  # for the gap, with both sides' sampling error
+    tested_interval: tuple[float, float]  # what the two tests leave open; it decides the regime
     confidence: float  # of `interval`: 1 − 2α
     margin: float
     p_superior: float
@@ -70,6 +71,15 @@ class Verdict:
     dataset_episodes_needed: int | None
     # Comparable at this margin and above, Superior or Inferior below; None if always Comparable.
     flip_margin: float | None
+
+    def regime_if(self, shift: float) -> Regime:
+        """The regime if the dataset's mean were higher by `shift`."""
+        low, high = self.tested_interval
+        if not shift:
+            return self.regime
+        if low - shift > self.margin:
+            return Regime.SUPERIOR
+        return Regime.INFERIOR if high - shift < -self.margin else Regime.COMPARABLE
 
 
 @dataclass(frozen=True)
@@ -139,7 +149,8 @@ class Comparison:
         margin, tolerance = self.rule.margin, self.tolerance
         leads = self.leads()
         p_superior, p_inferior = (lead.p_value(margin, tolerance) for lead in leads)
-        flip_margin = max(lead.lower_bound(level) for lead in leads)
+        ahead, behind = (lead.lower_bound(level) for lead in leads)
+        flip_margin = max(ahead, behind)
         gap = policy.sample.mean - dataset.sample.mean
         low, high = gap_interval(gap, policy.reach(), dataset.reach())
         edge = margin + tolerance
@@ -161,6 +172,7 @@ class Comparison:
             dataset=dataset.sample,
             gap=gap,
             interval=(low, high),
+            tested_interval=(ahead, -behind),
             confidence=1 - 2 * self.rule.alpha,
             margin=margin,
             p_superior=p_superior,

@@ -21,7 +21,7 @@ def brief(diagnosis: Diagnosis) -> RenderableType:
     d, show = diagnosis, partial(number, scale=diagnosis.score_range.span)
     meaning = {
         Regime.SUPERIOR: "the policy is better than its data",
-        Regime.COMPARABLE: "neither the policy nor its data is shown to be better",
+        Regime.COMPARABLE: "neither policy nor data is clearly better",
         Regime.INFERIOR: "the policy is worse than its data",
     }[d.regime]
     headline = Text.assemble(
@@ -106,14 +106,17 @@ def _gauge(d: Diagnosis) -> Text:
     left, right = min(cell(-d.margin), middle - 1), max(cell(d.margin), middle + 1)
     axis, bar = ["─"] * _CELLS, [" "] * _CELLS
     axis[left] = axis[right] = "┼"
-    bar[cell(low) : cell(high) + 1] = "━" * (cell(high) - cell(low) + 1)
+    for (start, end), mark in (d.interval, "┄"), (d.tested_interval, "━"):
+        first, last = cell(max(start, low)), cell(min(end, high))
+        bar[first : last + 1] = mark * (last - first + 1)
     bar[cell(d.gap)] = "●"
     size = number(d.margin, d.score_range.span)
+    legend = "\n━ as tested, against this data   ┄ with the data's own noise" if "┄" in bar else ""
     names = "Inferior" + "Comparable".center(_CELLS - 16) + "Superior"
     ticks = f"-{size}".rjust(left + 1) + " " * (right - left - 1) + f"+{size}"
     return Text.assemble(
         (names + "\n", "dim"),
         ("".join(bar).rstrip() + "\n", f"bold {_COLOURS[d.regime]}"),
         "".join(axis) + "\n",
-        (ticks, "dim"),
+        (ticks + legend, "dim"),
     )

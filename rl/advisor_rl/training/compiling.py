@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,8 +12,6 @@ from torch.utils._pytree import tree_structure, tree_unflatten
 from advisor_rl.agents.agent import Metrics
 
 Step = Callable[..., Metrics]
-
-_WIDE = 64
 
 
 def compile_step(step: Step, *example: Any) -> Step:
@@ -57,24 +56,20 @@ def _add_product(bias: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """A batched float32 product by the quickest route for its shape."""
-    rows, inner, columns = *a.shape[1:], b.shape[2]
-    if min(rows, inner, columns) == 1:  # this fuses with the operations around it
+    if 1 in (*a.shape[1:], b.shape[2]):  # this fuses with the operations around it
         return (a.unsqueeze(-1) * b.unsqueeze(1)).sum(2)
-    if min(rows, inner, columns) < _WIDE:
-        return torch.stack([x @ y for x, y in zip(a, b, strict=True)])
     pairs = zip(a, b.mT, strict=True)
-    return torch.stack([_onednn_linear(x.contiguous(), w) for x, w in pairs])
+    return torch.stack([_onednn_linear()(x.contiguous(), weight) for x, weight in pairs])
 
 
-@torch.library.custom_op("advisor::onednn_linear", mutates_args=())
-def _onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+@cache
+def _onednn_linear() -> Callable[[Tensor, Tensor], Tensor]:
     """x @ weight.T. oneDNN uses AVX-512 wherever there is some; MKL takes twice as long on AMD's.
 
     It is an operation of our own because Inductor takes oneDNN's only for constant weights.
     """
-    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-
-
-@_onednn_linear.register_fake
-def _(x: Tensor, weight: Tensor) -> Tensor:
-    return x.new_empty(len(x), len(weight))
+    name, linear = "advisor::onednn_linear", torch.ops.mkldnn._linear_pointwise.default
+    torch.library.define(name, "(Tensor x, Tensor weight) -> Tensor")
+    torch.library.impl(name, "CPU", lambda x, weight: linear(x, weight, None, "none", [], ""))
+    torch.library.register_fake(name, lambda x, weight: x.new_empty(len(x), len(weight)))
+    return torch.ops.advisor.onednn_linear.default
