@@ -6,17 +6,22 @@ import numpy as np
 
 from advisor_rl.actor import ActionScale, Actor
 from advisor_rl.checkpoints.callables import Adapter, adapt
-from advisor_rl.checkpoints.checkpoint import NORMALISER, Checkpoint
+from advisor_rl.checkpoints.checkpoint import KEY_ORDER, NORMALISER, SCALING, Checkpoint, Fact
 from advisor_rl.checkpoints.facts import known
 from advisor_rl.checkpoints.opaque import Opaque
 from advisor_rl.checkpoints.readings import settle
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.envs.task import Task
 from advisor_rl.errors import InputError, NoVerdictError
+from advisor_rl.policy import StatefulPolicy
 from advisor_rl.rollouts import Stream, episode_seeds
 
 _PROBES = 8
 _RESETS = 256
+_SAMPLES = (
+    "The policy gives different actions for the same observation, so its return is that of "
+    "sampled actions and does not repeat exactly."
+)
 
 
 def bind(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpoint:
@@ -34,14 +39,49 @@ def bind(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpo
             "--normalizer FILE, or --normalizer dataset for an approximation."
         )
     if unknowns.last_input is not None and _is_raw(unknowns.last_input, task, dataset):
-        choices = {name: values for name, values in unknowns.choices.items() if name != NORMALISER}
-        fact = known(NORMALISER, "none", "the file: its last input in training is a raw one")
-        checkpoint = replace(checkpoint, unknowns=replace(unknowns, choices=choices)).stating(fact)
-    bound = settle(checkpoint, task, dataset)
-    # The dataset's statistics stand in for the lost ones, however well they fit.
-    return bound.stating(
-        *(f for f in checkpoint.facts if unknowns.missing and f.name == NORMALISER)
-    )
+        source = "the file: its last input in training is a raw observation"
+        checkpoint = _closed(checkpoint, known(NORMALISER, "none", source))
+    named = checkpoint.layout is not None and checkpoint.layout.named
+    if unknowns.keys_given and checkpoint.facts and task.layout.named and not named:
+        order = known(KEY_ORDER, ", ".join(task.layout.keys), "--observation-keys")
+        checkpoint = replace(checkpoint, layout=task.layout).stating(order)
+    bound = settle(_without_stretching(checkpoint, task, dataset), task, dataset)
+    if not unknowns.missing:
+        return bound
+    # The dataset's statistics only stand in for the lost ones, however well they fit.
+    return bound.stating(*(fact for fact in checkpoint.facts if fact.name == NORMALISER))
+
+
+def _closed(checkpoint: Checkpoint, fact: Fact) -> Checkpoint:
+    """The policy stays as it is in this respect."""
+    choices = {k: values for k, values in checkpoint.unknowns.choices.items() if k != fact.name}
+    return replace(checkpoint, unknowns=replace(checkpoint.unknowns, choices=choices)).stating(fact)
+
+
+def _without_stretching(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpoint:
+    """Drop the reading that stretches actions to the bounds, where it is idle or impossible."""
+    choices = checkpoint.unknowns.choices
+    others = tuple(value for value in choices.get(SCALING, ()) if value != "bounds")
+    if not others or others == choices[SCALING]:
+        return checkpoint
+    if (task.low == -1).all() and (task.high == 1).all():
+        reason = "the environment's bounds are ±1"
+    elif not np.isfinite([task.low, task.high]).all():
+        reason = "the environment's actions have no bounds"
+    elif isinstance(checkpoint.policy, Opaque) and _passes_one(checkpoint.policy, task, dataset):
+        reason = "its output goes beyond ±1"
+    else:
+        return checkpoint
+    if len(others) > 1:
+        unknowns = replace(checkpoint.unknowns, choices={**choices, SCALING: others})
+        return replace(checkpoint, unknowns=unknowns)
+    fact = next(fact for fact in checkpoint.facts if fact.name == SCALING)
+    return _closed(checkpoint, fact if fact.proved else known(SCALING, others[0], reason))
+
+
+def _passes_one(policy: Opaque, task: Task, dataset: Dataset | None) -> bool:
+    observations = _observations(task, dataset)
+    return bool(np.abs(policy(np.concatenate([observations, 10 * observations]))).max() > 1.001)
 
 
 def _fitted(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpoint:
@@ -66,12 +106,16 @@ def _fitted(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Chec
                 f"{len(task.low)}. Check that it was made for this environment."
             )
         return checkpoint
-    probes = _observations(task, dataset)
-    if isinstance(policy, Opaque):
-        function = adapt(policy.function, name, task, probes)
-        return replace(checkpoint, policy=replace(policy, function=function))
-    function = policy.function if isinstance(policy, Adapter) else policy  # type: ignore[assignment]
-    return replace(checkpoint, policy=adapt(function, name, task, probes))
+    probes, function = _observations(task, dataset), policy
+    while isinstance(function, Opaque | Adapter):
+        function = function.function
+    adapter = adapt(function, name, task, probes)
+    notes = checkpoint.notes
+    if not isinstance(adapter, StatefulPolicy) and _SAMPLES not in notes:
+        samples = not np.allclose(adapter(probes), adapter(probes), equal_nan=True)
+        notes += (_SAMPLES,) * samples
+    adapted = replace(policy, function=adapter) if isinstance(policy, Opaque) else adapter
+    return replace(checkpoint, policy=adapted, notes=notes)
 
 
 def _observations(task: Task, dataset: Dataset | None) -> np.ndarray:

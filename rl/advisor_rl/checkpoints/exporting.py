@@ -15,6 +15,7 @@ from torch import Tensor
 from advisor_rl.actor import Actor
 from advisor_rl.checkpoints.checkpoint import NORMALISER, Checkpoint
 from advisor_rl.checkpoints.formats.native import METADATA_KEY
+from advisor_rl.checkpoints.formats.onnx import open_session
 from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.errors import InputError, import_extra
 from advisor_rl.policy import Policy
@@ -36,7 +37,8 @@ def export(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> float:
             import_extra(module, "onnx", "Exporting to ONNX")
     actor = _settled_actor(checkpoint)
     layout = checkpoint.layout.parts if checkpoint.layout else None
-    description = json.dumps({"layout": layout, "complete": not checkpoint.unproved})
+    assumed = [f.name for f in checkpoint.unproved if f.name not in checkpoint.unknowns.choices]
+    description = json.dumps({"layout": layout, "assumed": assumed})
     with written_whole(path, overwrite=False) as draft, _quiet():
         exported = write(_Graph(actor).eval(), draft, description)
         batches = [_observations(actor, size) for size in _BATCHES]
@@ -117,8 +119,6 @@ def _write_program(graph: _Graph, path: Path, description: str) -> Policy:
 
 
 def _write_onnx(graph: _Graph, path: Path, description: str) -> Policy:
-    import onnxruntime
-
     program = torch.onnx.export(
         _program(graph),
         input_names=["observations"],
@@ -131,7 +131,7 @@ def _write_onnx(graph: _Graph, path: Path, description: str) -> Policy:
         node.metadata_props.clear()  # they hold paths of this machine
     program.model.metadata_props[METADATA_KEY] = description
     program.save(path, external_data=False)
-    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    session = open_session(path.read_bytes(), path.parent)
     return lambda observations: session.run(None, {"observations": observations})[0]
 
 

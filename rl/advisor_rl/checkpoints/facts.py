@@ -24,7 +24,7 @@ FIXES = {
     ACTIVATION: "Give the activation with --activation.",
     NORMALISER: "Give --normalizer none, --normalizer dataset or --normalizer FILE.",
     SCALING: "Give --action-scale bounds, unit or raw.",
-    KEY_ORDER: "Wrap the environment so that it gives one array, in the order used in training.",
+    KEY_ORDER: "Give the order used in training with --observation-keys.",
 }
 _WORDING = {
     (NORMALISER, "dataset"): "the dataset's mean and standard deviation",
@@ -46,7 +46,9 @@ def described(checkpoint: Checkpoint, source: str) -> Checkpoint:
     """State every fact that a reader has not: as assumed where it is open, else as `source`'s."""
     policy, layout = _parts(checkpoint), checkpoint.layout
     values = {
-        ACTIVATION: policy.network.mlp.activation if isinstance(policy, Actor) else "its own",
+        ACTIVATION: policy.network.mlp.activation
+        if isinstance(policy, Actor)
+        else policy.activation,
         NORMALISER: "none" if policy.normalizer is None else "saved statistics",
         SCALING: _scaling(policy),
         KEY_ORDER: ", ".join(layout.keys) if layout and layout.named else "one array",
@@ -81,6 +83,8 @@ def with_activation(checkpoint: Checkpoint, activation: str) -> Checkpoint:
     """Critics get it too: a script that saves both builds both alike."""
     actor, critic = _parts(checkpoint), checkpoint.critic
     if not isinstance(actor, Actor):
+        if activation == actor.activation:
+            return checkpoint
         raise InputError(f"{checkpoint.name} holds its own activations. Leave out --activation.")
     if activation == actor.network.mlp.activation:
         return checkpoint

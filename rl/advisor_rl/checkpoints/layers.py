@@ -45,7 +45,12 @@ def modules(state: State, prefix: str = "") -> list[str]:
 def activation_named(name: str) -> str | None:
     """Our name for a torch class such as "LeakyReLU", or a library's name such as "swish"."""
     plain = re.sub(r"[^a-z]", "", name.lower())
-    aliases = {"swish": "silu", "leakyrelu": "leaky_relu", "none": "identity"}
+    aliases = {
+        "swish": "silu",
+        "leakyrelu": "leaky_relu",
+        "lrelu": "leaky_relu",
+        "none": "identity",
+    }
     return aliases.get(plain, plain if plain in ACTIVATIONS else None)
 
 
@@ -70,6 +75,24 @@ def read_network(
         weights,
         _weights(target, members) if target else None,
         _moments(state, members, optimizer) if optimizer else None,
+    )
+
+
+def read_ensemble(
+    members: Sequence[State],
+    activation: str,
+    targets: Sequence[State] = (),
+    optimizer: Mapping[str, Any] | None = None,
+    layer_norm: Literal["before", "after"] = "before",
+) -> Network:
+    """Critics that each have a state dict of their own."""
+    state, target = (
+        {f"{i}.{key}": tensor for i, part in enumerate(parts) for key, tensor in part.items()}
+        for parts in (members, targets)
+    )
+    chains = [modules(state, f"{i}.") for i in range(len(members))]
+    return read_network(
+        state, chains, activation, layer_norm=layer_norm, target=target, optimizer=optimizer
     )
 
 
@@ -151,6 +174,11 @@ def then_affine(network: Network, matrix: np.ndarray, shift: np.ndarray | float 
     last = len(network.mlp.sizes) - 2
     folded = _with_layer(network, last, lambda weight, bias: (a @ weight, bias @ a.T + b))
     return replace(folded, mlp=replace(network.mlp, sizes=(*network.mlp.sizes[:-1], len(a))))
+
+
+def mean_of_quantiles(critic: Network) -> Network:
+    count = critic.mlp.sizes[-1]
+    return critic if count == 1 else then_affine(critic, np.full((1, count), 1 / count))
 
 
 def taking_unit_actions(critic: Network, scale: ActionScale) -> Network:

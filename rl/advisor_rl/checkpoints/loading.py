@@ -1,6 +1,8 @@
 """Recognising a checkpoint by its content, and applying what the user says about it."""
 
 import os
+import pickle
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,21 @@ import safetensors
 from advisor_rl.actor import Actor
 from advisor_rl.checkpoints import facts
 from advisor_rl.checkpoints.checkpoint import ACTIVATION, NORMALISER, SCALING, Checkpoint
-from advisor_rl.checkpoints.formats import native, sb3
+from advisor_rl.checkpoints.formats import (
+    bare,
+    cleanrl,
+    corl,
+    d3rlpy,
+    native,
+    onnx,
+    programs,
+    rsl_rl,
+    sb3,
+)
 from advisor_rl.checkpoints.formats.sb3_sidecars import normalised
 from advisor_rl.checkpoints.normalizers import read_statistics
 from advisor_rl.checkpoints.options import LoadOptions
+from advisor_rl.checkpoints.torch_files import read_torch
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, check_unpacked_size, open_zip, parsing, read_head
 from advisor_rl.networks import ACTIVATIONS, Network
@@ -49,6 +62,8 @@ def _from_object(source: Any, options: LoadOptions) -> Checkpoint:
         return replace(sb3.from_live(source, options), name=name)
     if isinstance(source, type):
         raise InputError(f"{name} is a class. Give an instance of it.")
+    if not callable(source) and hasattr(source, "predict"):  # as d3rlpy's algorithms are
+        return Checkpoint(source.predict, name)
     if not callable(source):
         raise InputError(
             f"The checkpoint is a {type(source).__name__}. Give a path, a Stable-Baselines3 "
@@ -78,15 +93,39 @@ def _read(path: Path, options: LoadOptions) -> Checkpoint:
             members = archive.namelist()
             if {"data", "policy.pth"} <= set(members):
                 return sb3.read(archive, path, options)
-    elif head[8:9] == b"{":
+            if program := programs.read(archive, path, options):
+                return program
+        if any(name.endswith("/data.pkl") for name in members):
+            return _from_saved(read_torch(path.read_bytes(), path), path, options)
+    elif head[8:9] == b"{" and not any(head[5:8]):  # the length of a JSON header, then the header
         with safetensors.safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            names = sorted(file.keys(), key=_numbers_in_order)
+            tensors = {name: file.get_tensor(name).clone() for name in names}
             description = (file.metadata() or {}).get(native.METADATA_KEY)
         if description is not None:
             return native.read(description, tensors, path)
+        return _from_saved(tensors, path, options)
+    elif head.startswith(pickle.PROTO):
+        return _from_saved(read_torch(path.read_bytes(), path), path, options)
+    elif onnx.is_onnx(head):
+        return onnx.read(path, options)
     raise InputError(
         f"{path} is not a checkpoint in a known format. Give a Stable-Baselines3 zip, a d3rlpy, "
         "torch, safetensors or ONNX file, or a function as module:attribute."
+    )
+
+
+def _numbers_in_order(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(8), name)
+
+
+def _from_saved(saved: Any, path: Path, options: LoadOptions) -> Checkpoint:
+    return (
+        d3rlpy.read(saved, path)
+        or rsl_rl.read(saved, path, options)
+        or corl.read(saved, path)
+        or cleanrl.read(saved, path)
+        or bare.read(saved, path)
     )
 
 
@@ -115,6 +154,8 @@ def _overridden(checkpoint: Checkpoint, options: LoadOptions) -> Checkpoint:
     """Apply the options. Those that need the bounds or the dataset become the only choice."""
     unknowns, stated = checkpoint.unknowns, []
     choices = dict(unknowns.choices)
+    if options.observation_keys:
+        unknowns = replace(unknowns, keys_given=True)
     if options.activation:
         checkpoint = facts.with_activation(checkpoint, options.activation)
         stated.append(facts.known(ACTIVATION, options.activation, "--activation"))

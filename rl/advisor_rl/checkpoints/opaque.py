@@ -20,13 +20,12 @@ class Opaque:
     action_scale: ActionScale | None = None
     columns: np.ndarray | None = None
     """The order in which the function takes the observation's columns, where it is another."""
+    activation: str = "its own"
 
     @staticmethod
-    def of(
-        function: Policy, width: int | None = None, scale: ActionScale | None = None
-    ) -> "Opaque":
+    def of(function: Policy, width: int | None = None) -> "Opaque":
         kind = _StatefulOpaque if isinstance(function, StatefulPolicy) else Opaque
-        return kind(function, width, action_scale=scale)
+        return kind(function, width)
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         x = np.atleast_2d(observations)
@@ -68,4 +67,5 @@ def behind_memory(state: State, actor: Actor) -> Opaque:
     rnn = kind(width, hidden, layers, bias="bias_hh_l0" in state, device="meta")
     rnn.load_state_dict({key: tensor.float() for key, tensor in state.items()}, assign=True)
     head = Actor(actor.network, actor.head, ActionScale.identity(actor.action_width))
-    return Opaque.of(_Recurrent(rnn, head), width, actor.action_scale)
+    activation = actor.network.mlp.activation
+    return _StatefulOpaque(_Recurrent(rnn, head), width, None, actor.action_scale, None, activation)

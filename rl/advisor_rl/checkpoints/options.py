@@ -1,6 +1,7 @@
 """What the user can say about a checkpoint that its file does not."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -19,6 +20,8 @@ class LoadOptions:
     """The output is stretched from ±1 to the bounds, left within ±1, or not squashed at all."""
     normalizer: str | os.PathLike[str] | None = None
     """"none", "dataset", or a file of statistics."""
+    observation_keys: Sequence[str] | None = None
+    """The parts of a dict observation, in the order in which the policy takes them."""
     policy_output: str | None = None
     """The name or index of the action among a graph's outputs."""
     trust: bool = False

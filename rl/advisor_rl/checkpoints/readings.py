@@ -55,15 +55,10 @@ def settle(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Check
     if dataset is not None and choices:
         readings = _scored(readings, task, dataset)
     left = _not_ruled_out(readings)
-    open_before = {fact.name for fact in checkpoint.unproved}
+    doubted = {fact.name for fact in checkpoint.unproved} | {KEY_ORDER}
+    names = [name for name, values in choices.items() if len(values) > 1 or name in doubted]
     best, *others = (
-        reading.checkpoint.stating(
-            *(
-                _fact(name, reading, left, readings)
-                for name, values in choices.items()
-                if len(values) > 1 or name in open_before or name == KEY_ORDER
-            )
-        )
+        reading.checkpoint.stating(*(_fact(name, reading, left, readings) for name in names))
         for reading in left[: 1 + MAX_ALTERNATIVES]
     )
     return replace(best, alternatives=tuple(others) or checkpoint.alternatives)
@@ -72,14 +67,10 @@ def settle(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Check
 def _possible(
     checkpoint: Checkpoint, task: Task, dataset: Dataset | None
 ) -> dict[str, tuple[str, ...]]:
-    """The choices, without those that cannot apply here or that come to the same thing."""
+    """The choices, without those that cannot apply here."""
     choices = dict(checkpoint.unknowns.choices)
-    bounded = bool(np.isfinite([task.low, task.high]).all())
-    within_one = bool((task.low == -1).all() and (task.high == 1).all())
-    if choices.get(SCALING) == ("bounds",) and not bounded:
+    if "bounds" in choices.get(SCALING, ()) and not np.isfinite([task.low, task.high]).all():
         raise InputError(f"{task.name}'s actions have no bounds. Give --action-scale unit or raw.")
-    if len(choices.get(SCALING, ())) > 1 and (within_one or not bounded):
-        choices[SCALING] = tuple(value for value in choices[SCALING] if value != "bounds")
     if dataset is None and "dataset" in choices.get(NORMALISER, ()):
         if choices[NORMALISER][0] == "dataset":
             raise InputError(
@@ -94,7 +85,7 @@ def _orders(checkpoint: Checkpoint, task: Task) -> dict[str, np.ndarray]:
     """The orders in which a file that names no keys may have joined the environment's."""
     columns = task.layout.slices()
     named = checkpoint.layout is not None and len(checkpoint.layout.parts) > 1
-    if named or len(columns) == 1 or not checkpoint.facts:
+    if named or len(columns) == 1 or not checkpoint.facts or checkpoint.unknowns.keys_given:
         return {}
     orders = permutations(columns) if len(columns) <= _MAX_PERMUTED_KEYS else [tuple(columns)]
     return {", ".join(keys): np.r_[tuple(columns[key] for key in keys)] for keys in orders}
@@ -174,8 +165,6 @@ def _not_ruled_out(readings: list[_Reading]) -> list[_Reading]:
 def _fact(name: str, reading: _Reading, left: list[_Reading], readings: list[_Reading]) -> Fact:
     value = reading.values[name]
     rivals = [other.error for other in readings if other.values[name] != value]
-    if name == SCALING and not rivals:
-        return facts.known(name, value, "the environment's bounds leave no other reading")
     if reading.error == np.inf:
         return facts.assumed(name, value)
     evidence = f"its action error is {reading.error:.2g} of the variance of the dataset's actions"

@@ -165,11 +165,11 @@ def _off_policy(archive: Archive, state: State, activation: str, bounds: ActionS
         network = layers.with_log_std(network, _gsde_log_std(archive, network, actor["log_std"]))
 
     critics, critic_optimizer = under(state, "critic."), archive.tensors("critic.optimizer")
-    members = [modules(critics, f"{name}.") for name in dict.fromkeys(map(_root, critics))]
+    names = dict.fromkeys(key.partition(".")[0] for key in critics)
+    members = [modules(critics, f"{name}.") for name in names]
     target = under(state, "critic_target.")
     critic = read_network(critics, members, activation, target=target, optimizer=critic_optimizer)
-    if (quantiles := critic.mlp.sizes[-1]) > 1:
-        critic = layers.then_affine(critic, np.full((1, quantiles), 1 / quantiles))
+    critic = layers.mean_of_quantiles(critic)
 
     rate = data["learning_rate"] if isinstance(data["learning_rate"], float) else None
     settings = AgentSettings(
@@ -192,10 +192,6 @@ def _off_policy(archive: Archive, state: State, activation: str, bounds: ActionS
         critic=critic,
         settings=settings,
     )
-
-
-def _root(key: str) -> str:
-    return key.partition(".")[0]
 
 
 def _sac_settings(archive: Archive, settings: AgentSettings) -> AgentSettings:

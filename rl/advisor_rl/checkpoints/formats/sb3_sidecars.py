@@ -176,5 +176,5 @@ def _paired(
 def _same_shape(wrapper: Mapping[str, Any], archive: Archive) -> bool:
     space = attributes(wrapper["observation_space"])
     parts = space.get("spaces", {WHOLE: space})
-    shapes = {key: np.shape(attributes(part).get("low")) for key, part in parts.items()}
+    shapes = {key: np.shape(attributes(part).get("low", ())) for key, part in parts.items()}
     return shapes == {key: box["low"].shape for key, box in archive.boxes().items()}
