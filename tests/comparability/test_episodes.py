@@ -76,6 +76,22 @@ def test_waypoints_of_one_walk_get_no_verdict():
         dataset_returns(load_dataset(data))
 
 
+def test_terminals_along_one_walk_suit_only_a_robot_that_is_never_put_back():
+    class Onwards(Line):
+        def reset(self, **kwargs):
+            self.start = (getattr(self, "x", 0),) * 2
+            return super().reset(**kwargs)
+
+    def leg(env):
+        return env.t == 11 + env.episodes % 3
+
+    robot = Onwards(stop=leg)
+    data = arrays(collect(robot, WALK, 6))
+    assert diagnose(WALK, data, robot, (0, 13)).gap == 0
+    with pytest.raises(NoVerdictError, match="unbroken walk"):
+        diagnose(WALK, data, Line(stop=leg), (0, 13))
+
+
 def test_longer_episodes_are_cut_to_the_horizon():
     found = diagnose(WALK, collect(line(20), WALK), line(10), episodes=100)
     assert (found.gap, found.regime) == (0, "comparable")
@@ -83,9 +99,18 @@ def test_longer_episodes_are_cut_to_the_horizon():
 
 
 def test_a_time_limit_that_only_the_rollouts_show_also_cuts_the_data():
-    comparison, audit = refined(WALK, collect(line(20), WALK), lambda: OwnLimit(Line()))
-    assert (comparison.task.horizon, comparison.returns.mean()) == (10, 10)
-    assert not biases(comparison) + biases(audit)
+    found = diagnose(WALK, collect(line(20), WALK), lambda: OwnLimit(Line()))
+    assert (found.horizon, found.dataset.mean, found.gap) == (10, 10, 0)
+    assert not biases(found)
+
+
+def test_episodes_that_settle_between_their_starts_are_no_walk():
+    def halve(observations):
+        return (-observations / 2).clip(-1, 1)
+
+    env = line(20, start=(-2, 2))
+    for seed in range(10):
+        assert diagnose(halve, collect(env, halve, 5, seed), env, episodes=5).gap == 0
 
 
 def test_shorter_episodes_are_refused_until_both_sides_use_their_horizon():
@@ -132,10 +157,10 @@ def test_the_return_to_success_is_raw_whatever_the_horizon(horizon):
 @pytest.mark.parametrize("order", [(10, 10, 4), (10, 4, 10)])
 def test_a_partial_episode_is_left_out_of_the_return_and_kept_for_training(order):
     data = joined(*(collect(line(steps), WALK, 1, seed) for seed, steps in enumerate(order)))
-    comparison, audit = refined(WALK, data, line(10))
+    comparison, audited = refined(WALK, data, line(10))
     assert comparison.returns.tolist() == [10, 10]
     assert len(comparison.dataset.transitions(10).rewards) == 24
-    assert not biases(comparison) + biases(audit)
+    assert not biases(comparison) + biases(audited)
 
 
 def test_the_environments_horizon_shows_a_partial_episode_that_the_file_cannot():
@@ -164,12 +189,12 @@ def test_falls_with_no_terminal_flag_count_as_whole_episodes(simulator):
 def test_a_flag_one_row_late_is_reported_and_its_transition_is_not_trained_on():
     data = arrays(collect(line(), WALK, 5))
     data["timeouts"] = np.append(False, data["timeouts"][:-1])
-    comparison, audit = refined(WALK, data, line(), simulator=True)
+    comparison, audited = refined(WALK, data, line(), simulator=True)
     assert "one row late" in said(comparison, "jumps")
     assert set(comparison.returns) == {10}
     steps = comparison.dataset.transitions(10)
     np.testing.assert_allclose(steps.next_observations - steps.observations, 1)
-    assert not biases(audit)
+    assert not biases(audited)
 
 
 def test_a_training_log_is_called_a_mixture():

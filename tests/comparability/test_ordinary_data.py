@@ -1,5 +1,7 @@
 """Data that users really bring must not be blocked."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -56,6 +58,8 @@ def test_maze2d_gets_no_verdict(real):
         diagnose(constant(0, 2), data, maze)
     with pytest.raises(NoVerdictError, match="unlabelled"):
         dataset_returns(data)
+    with pytest.raises(NoVerdictError, match="unbroken walk"):
+        dataset_returns(replace(data, rewards=data.terminals.astype(float)))
 
 
 def test_door_demonstrations_are_compared_at_the_environments_horizon(real):

@@ -40,9 +40,9 @@ def holds_states(dataset: Dataset) -> bool:
 def unbroken_walk(dataset: Dataset, *, resets: bool) -> list[Finding]:
     """Flags that mark waypoints. `resets` says that the environment always starts anew."""
     lengths = dataset.lengths
-    ragged = np.ptp(lengths) > 0 and not dataset.terminated[:-1].all()
+    ragged = len(lengths) > 2 and np.ptp(lengths[:-1]) > 0 and not dataset.terminated[:-1].all()
     joins = dataset.offsets[1:-1][(lengths[:-1] > 2) & (lengths[1:] > 1)]
-    if len(joins) < (1 if ragged else 3) or not (ragged or resets):
+    if len(joins) < (2 if ragged else 3) or not (ragged or resets):
         return []
     joins = joins[spread(len(joins))]
     earlier = dataset.offsets[np.searchsorted(dataset.offsets, joins) - 1]
@@ -52,8 +52,8 @@ def unbroken_walk(dataset: Dataset, *, resets: bool) -> list[Finding]:
     steps = [_steps(dataset, a, b, scales) for a, b in spans]
     moving = np.median(abs(steps[1]), axis=0) > 0  # which leaves out goals
     across, before, after, apart = (np.linalg.norm(s[:, moving], axis=1) for s in steps)
-    smooth = across <= 2 * (before + after)
-    if smooth.mean() < 0.75 or np.median(across) >= 0.5 * np.median(apart):
+    smooth = across <= 5 * np.minimum(before, after)
+    if smooth.mean() < 0.75 or np.median(across) >= 0.3 * np.median(apart):
         return []
     message = (
         f"The {len(lengths):,} episodes of {dataset.name} are fragments of one unbroken walk, each "

@@ -56,7 +56,7 @@ def unlabelled(dataset: Dataset) -> list[Finding]:
 
 def _survey(dataset: Dataset) -> tuple[Dataset, list[Finding]]:
     dataset, boundaries = continuity.check_boundaries(dataset, recorded_horizon(dataset))
-    walk = continuity.unbroken_walk(dataset, resets=False)
+    walk = continuity.unbroken_walk(dataset, resets=bool(np.ptp(dataset.lengths)))
     return dataset, unlabelled(dataset) + boundaries + walk + remarks(dataset)
 
 

@@ -14,6 +14,8 @@ from advisor_rl.rollouts import Episode, as_dataset, returns_of
 
 _QUERIES, _CANDIDATES = 500, 4_000
 _MATCHES = 5
+_NEAR = 0.5
+"""Like steps are at most this many standard deviations apart."""
 
 
 class _Steps(NamedTuple):
@@ -22,12 +24,11 @@ class _Steps(NamedTuple):
     episodes: np.ndarray
 
     def nearest(self, others: "_Steps") -> tuple[np.ndarray, np.ndarray]:
-        """For each step, the distance to the closest of `others` and the reward paid there."""
+        """For each step, the distance and the row of the closest one in another episode."""
         a, b = self.features, others.features
         squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
         squares[self.episodes[:, None] == others.episodes] = np.inf
-        best = squares.argmin(axis=1)
-        return np.sqrt(squares.min(axis=1).clip(0) / a.shape[1]), others.rewards[best]
+        return np.sqrt(squares.min(axis=1).clip(0) / a.shape[1]), squares.argmin(axis=1)
 
     def subset(self, rows: np.ndarray) -> "_Steps":
         return _Steps(*(each[rows] for each in self))
@@ -50,22 +51,25 @@ def compare_like_steps(comparison: Comparison, episodes: Sequence[Episode]) -> l
     scales = np.maximum(logged.features.std(axis=0), 1e-3 * played.features.std(axis=0)) + 1e-6
     logged, played = (s._replace(features=(s.features - centre) / scales) for s in (logged, played))
     queries = logged.subset(spread(len(logged.rewards), _QUERIES))
-    distances, paid = queries.nearest(played)
+    distances, matches = queries.nearest(played)
     own_distances, own = queries.nearest(logged)
     controlled = np.isfinite(own_distances)
-    alike = distances <= np.where(controlled, np.minimum(1.5 * own_distances, 0.5), 0) + 1e-3
-    if alike.sum() < _MATCHES:
+    alike = distances <= np.where(controlled, np.minimum(1.5 * own_distances, _NEAR), 0) + 1e-3
+    # Among many observed columns a wholly other action would pass unnoticed, and so would its cost.
+    actions = (queries.features - played.features[matches])[:, : dataset.actions.shape[1]]
+    alike &= abs(actions).max(axis=1) <= _NEAR
+    if alike.sum() < max(_MATCHES, 0.05 * len(alike)):
         return []
     repeats = played.subset(spread(len(played.rewards), _QUERIES))
     apart, again = repeats.nearest(played)
     controls = (
-        abs(own - queries.rewards)[alike & controlled],
-        abs(again - repeats.rewards)[apart < 0.5],
+        abs(logged.rewards[own] - queries.rewards)[alike & controlled],
+        abs(played.rewards[again] - repeats.rewards)[apart < _NEAR],
     )
     if not any(map(len, controls)):
         return []
     noise = max(each.mean() for each in controls if len(each))
-    recorded, paid = queries.rewards[alike], paid[alike]
+    recorded, paid = queries.rewards[alike], played.rewards[matches[alike]]
     noise += 1e-3 * abs(recorded).mean()
     differs = abs(paid - recorded) > 3 * noise
     if differs.sum() < _MATCHES or abs((paid - recorded).mean()) <= 2 * noise:
@@ -92,19 +96,12 @@ def running_totals(comparison: Comparison, episodes: Sequence[Episode]) -> list[
     spans = zip(dataset.offsets[scored.episodes[picks]], scored.lengths[picks], strict=True)
     logged = [dataset.rewards[start : start + length] for start, length in spans]
     played = [episode.rewards for episode in episodes]
-    if _is_tally(logged) and (_is_pulsed(played) or not any(r.any() for r in played)):
+    if _is_tally(logged) and _is_pulsed(played):
         shift = np.mean([r.max() - r.sum() for r in logged])
         message = (
             f"The rewards of {dataset.name} count the subtasks done so far on every step, but "
-            + (
-                f"{task.name} pays for each once."
-                if _is_pulsed(played)
-                else "no rollout shows that."
-            )
+            f"{task.name} pays for each once."
         )
-        # A policy that earns nothing does not show the rule, but a matching record does.
-        if not _is_pulsed(played) and dataset.env is not None:
-            return []
     elif _is_pulsed(logged) and _is_tally(played):
         shift = np.mean([r.sum() - r.max() for r in played])
         message = (
@@ -171,7 +168,7 @@ def _outcomes(
 def _steps(dataset: Dataset, first_episode: int) -> _Steps:
     assert dataset.rewards is not None
     rows = spread(dataset.steps, _CANDIDATES)
-    parts = dataset.observations[rows], dataset.actions[rows], dataset.next_observations(rows)
+    parts = dataset.actions[rows], dataset.observations[rows], dataset.next_observations(rows)
     episodes = first_episode + np.searchsorted(dataset.offsets, rows, side="right")
     steps = _Steps(np.hstack(parts, dtype=float), dataset.rewards[rows].astype(float), episodes)
     return steps.subset(np.isfinite(steps.features).all(axis=1))

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 from advisor.comparability.comparison import Comparison
-from advisor.comparability.continuity import holds_states, spread
+from advisor.comparability.continuity import holds_states, spread, unbroken_walk
 from advisor.comparability.findings import GIVE_RETURN, Finding
 from advisor_rl.layout import Layout
-from advisor_rl.rollouts import Episode, Stream, episode_seeds
+from advisor_rl.rollouts import Episode, Stream, as_dataset, episode_seeds
 
 _RESETS = 30
 _CHANCE = 1e-3
@@ -24,6 +25,9 @@ def compare_starts(comparison: Comparison, episodes: Sequence[Episode], seed: in
     if task.simulator and len(resets) < _RESETS:
         envs, seeds = task.batch(1), episode_seeds(seed, Stream.CHECKS, _RESETS - len(resets))
         resets = np.concatenate([resets, *(envs.reset([each]) for each in seeds)])
+    # A robot that is never put back walks on between its rollouts too.
+    if not task.simulator and len(episodes) > 3 and (walk := unbroken_walk(dataset, resets=True)):
+        return [] if unbroken_walk(as_dataset(episodes[:10], task), resets=True) else walk
     if not len(logged) or len(resets) < 3:
         return []
     if moved := _swapped(logged, resets):
@@ -86,24 +90,28 @@ def _gaps(logged: np.ndarray, resets: np.ndarray) -> np.ndarray:
 
 def _swapped(logged: np.ndarray, resets: np.ndarray) -> dict[int, int]:
     """Logged columns that are far from their own place and fit one another's, with that place."""
-    reach = np.ptp(resets, axis=0) + 1e-4 * (1 + abs(resets).max(axis=0))
-    low, high = resets.min(axis=0) - reach, resets.max(axis=0) + reach
-    first, last = np.quantile(logged, [0.1, 0.9], axis=0)
-    fits = (first[:, None] >= low) & (last[:, None] <= high)
-    wrong = np.flatnonzero(~fits.diagonal())
-    if not len(wrong):
+    count, width = resets.shape
+    slack = 1e-4 * (1 + abs(resets).max(axis=0))
+    # The t prediction interval of one more reset, with the chance shared among the columns.
+    reach = stdtrit(count - 1, 1 - _CHANCE / width) * resets.std(axis=0, ddof=1) + slack
+    wrong = abs(np.median(logged, axis=0) - resets.mean(axis=0)) > reach * np.sqrt(1 + 1 / count)
+    if not wrong.any():
         return {}
-    # A narrow column fits inside any wide one, so it must also spread alike.
+    spans = np.ptp(resets, axis=0) + slack
+    first, last = np.quantile(logged, [0.1, 0.9], axis=0)[:, :, None]
+    fits = (first >= resets.min(axis=0) - spans) & (last <= resets.max(axis=0) + spans)
+    # A narrow column lies inside any wide one, so it must also spread alike.
     if len(np.unique(logged, axis=0)) >= 5:
-        fits &= 10 * np.ptp(logged, axis=0)[:, None] + 1e-6 >= np.ptp(resets, axis=0)
-        np.fill_diagonal(fits, fits.diagonal() & ~np.isin(np.arange(len(fits)), wrong))
+        narrow = 10 * np.ptp(logged, axis=0)[:, None] + slack < np.ptp(resets, axis=0)
+        wrong |= narrow.diagonal()
+        fits &= ~narrow
+    np.fill_diagonal(fits, ~wrong)
     from scipy.optimize import linear_sum_assignment  # slow to import, and rarely needed
 
-    costs = np.where(fits, 1 - np.eye(len(fits)), len(fits) + 1.0)
-    columns, places = linear_sum_assignment(costs)
-    if not fits[columns, places].all():
+    columns, places = linear_sum_assignment(np.where(fits, 1 - np.eye(width), width + 1))
+    if wrong.sum() < 2 or not fits[columns, places].all():
         return {}
-    return {int(column): int(places[column]) for column in [*wrong, *columns[columns != places]]}
+    return {int(c): int(place) for c, place in zip(columns, places, strict=True) if c != place}
 
 
 def _column(layout: Layout, column: int) -> str:
