@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from advisor import NoVerdictError, load_dataset
-from advisor.comparability import dataset_findings, dataset_returns
+from advisor.comparability import audit, dataset_findings, dataset_returns, reconcile
+from advisor_rl.envs import open_task
+from advisor_rl.rollouts import roll_out
 from support.comparability import (
     Line,
     OwnLimit,
@@ -102,6 +104,14 @@ def test_a_time_limit_that_only_the_rollouts_show_also_cuts_the_data():
     found = diagnose(WALK, collect(line(20), WALK), lambda: OwnLimit(Line()))
     assert (found.horizon, found.dataset.mean, found.gap) == (10, 10, 0)
     assert not biases(found)
+
+
+def test_a_stopping_rule_that_was_not_applied_is_audited_as_a_bias():
+    with open_task(OwnLimit(Line())) as task:
+        comparison = reconcile(task, collect(line(20), WALK), seed=0)
+        played = roll_out(WALK, comparison.task, range(3))
+        (bias,) = biases(audit(comparison, played, WALK, seed=0))
+    assert (bias.low, bias.high) == (-10, 0)
 
 
 def test_episodes_that_settle_between_their_starts_are_no_walk():
