@@ -90,6 +90,9 @@ def test_columns_with_names_of_their_own_are_mapped(saved):
         (CLEAN.replace(",2,1", ",2,"), "line 3: 'done' is empty"),
         (CLEAN.replace(",2,1", ",2,maybe"), "line 3: 'done' is 'maybe'"),
         (CLEAN + "Total,,,,7.375,\n", "line 6"),
+        (CLEAN.replace("\n0,1.5", "\n#N/A,1.5"), "line 3: 'episode' is '#N/A'"),
+        (CLEAN.replace(",1.5,0\n", ",(1.5),0\n"), r"line 2: 'reward' is '\(1.5\)'"),
+        (CLEAN.replace(",", ";").replace(".", ",").replace(";2;", ";1.234;"), "'1.234'"),
         (CLEAN[:-6], "line 5, has 4 cell"),
         (CLEAN.replace("obs_1", "reward"), "two columns named 'reward'"),
         (CLEAN.replace("obs_1", "Reward"), "two columns named"),
@@ -101,6 +104,11 @@ def test_columns_with_names_of_their_own_are_mapped(saved):
 def test_an_unclear_log_names_the_cause(text, message, saved):
     with pytest.raises(InputError, match=message):
         load_returns(saved(text))
+
+
+@pytest.mark.parametrize("cells", ["1,250.5;0.5", "1.250,5;0,5", "1 250,5;0,5"])
+def test_thousands_are_read_where_a_decimal_mark_follows(cells, saved):
+    assert load_returns(saved(f"reward;obs;done\n{cells};1\n")).tolist() == [1250.5]
 
 
 def test_whole_number_actions_are_discrete(saved):

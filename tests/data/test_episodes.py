@@ -33,6 +33,17 @@ def test_flat_and_listed_steps_give_back_the_episodes_they_were_made_from(shapes
             np.testing.assert_array_equal(load_returns(source), dataset.returns)
 
 
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(1, 4), *[st.booleans()] * 3), min_size=2, max_size=6))
+def test_skipping_flags_never_changes_the_returns(shapes):
+    flags = ("terminations", "truncations", "success")
+    episodes = [
+        episode(np.full(steps, 10.0**i)) | dict(zip(flags, values, strict=True))
+        for i, (steps, *values) in enumerate(shapes)
+    ]
+    assert load_returns(episodes).tolist() == load_dataset(episodes).returns.tolist()
+
+
 def test_terminals_repeated_at_the_goal_stay_in_one_episode():
     arrays = flat([episode([0, 0, 0, 1, 1, 1]), episode([0] * 6, start=50)], ["next_observations"])
     arrays["terminals"] = arrays["rewards"] > 0

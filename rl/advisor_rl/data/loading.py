@@ -12,11 +12,12 @@ import numpy as np
 from advisor_rl.data import notes
 from advisor_rl.data.assembly import assemble
 from advisor_rl.data.dataset import Dataset, sum_episodes
-from advisor_rl.data.episodes import checked_rewards, scan
+from advisor_rl.data.episodes import scan
 from advisor_rl.data.formats import arrow, delimited, hdf5, minari, npz, objects
 from advisor_rl.data.log import Log
 from advisor_rl.data.names import Names
 from advisor_rl.data.ordering import in_order
+from advisor_rl.data.scalars import checked_rewards
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, parsing, read_head
 
@@ -64,7 +65,7 @@ def load_returns(source: Any, *, keys: Mapping[str, str] | None = None) -> np.nd
         with _opened(source, keys or {}) as (log, names):
             if not names.key("rewards"):
                 raise names.missing("rewards")
-            name, episodes = names.name, scan(log, names)
+            name, episodes = names.name, scan(log, names, for_returns=True)
         assert episodes.rewards is not None
         returns = sum_episodes(episodes.rewards, episodes.offsets)[episodes.complete]
     if not len(returns):

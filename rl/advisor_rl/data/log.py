@@ -50,6 +50,8 @@ class Log:
     """Where each block is one episode: how the file groups them, in words."""
     finished: bool = False
     """The format stores no unfinished episode."""
+    rewards_aligned: bool = False
+    """The format has exactly one reward a step, so they can be counted in place of the actions."""
     starts_midway: bool = False
     """Each block may begin inside an episode, as a ring buffer does once it has wrapped."""
     returns_only: bool = False

@@ -50,12 +50,14 @@ def find_complete(
     """
     limit = horizon or shared_limit(lengths)
     full = ended | (lengths >= limit if limit else False)
+    unexplained = ~(full | timed_out)
+    if len(lengths) > 1 and unexplained.all():  # flags that are never set say nothing
+        return unexplained
     complete = full | ~open_ended
     # Collectors flag the episode that they interrupt as a timeout. Where most episodes stop early
     # they are cut by some rule instead, and dropping them would select the rest by outcome.
     if limit and 2 * np.count_nonzero(full) >= len(lengths):
         complete &= full | ~timed_out
-    unexplained = ~(full | timed_out)
     if unexplained[-1] and not unexplained[:-1].any() and lengths[-1] < lengths.max():
         complete[-1] = False
     return complete

@@ -99,7 +99,7 @@ class Table:
                 check_unpacked_size(path, max(cells, sum(g.total_byte_size for g in groups)))
 
                 def fetch(name: str) -> Any:
-                    with parquet.ParquetFile(path, metadata=metadata) as file:
+                    with parquet.ParquetFile(path, metadata=metadata, pre_buffer=False) as file:
                         return file.read([name], use_threads=False).column(name)
 
                 self._fetch, self.rows = fetch, metadata.num_rows

@@ -69,7 +69,7 @@ class _Sheet:
         size = len(self.header)
         reader = csv.reader(islice(stream, above + 1, None), **_dialect(delimiter))
         for row in reader:
-            if not "".join(row).strip() or row[0].startswith("#"):
+            if not "".join(row).strip() or (row[0].startswith("#") and len(row) < size):
                 continue
             if row[0].strip() == self.header[0] and _cleaned(row) == self.header:
                 continue  # logs that were appended to one another
@@ -107,7 +107,8 @@ class _Sheet:
         """A number a row, or a vector where cells read like [0.1, 0.2]."""
         text = self._text(key).replace("−", "-")
         size = 1
-        if vectors := text.lstrip().startswith(("[", "(")):
+        # A spreadsheet's (0.25) is a negative number and no vector.
+        if vectors := re.match(r"\s*(\[|\([^)]*, )", text):
             rows = [re.findall(r"[^\s,;\[\]()]+", cell) for cell in text.split(_GLUE)]
             size = len(rows[0])
             for index, row in enumerate(rows):
@@ -115,8 +116,10 @@ class _Sheet:
                     raise self._bad(key, index, f"Give {size or 'some'} numbers on every line.")
             text = _GLUE.join(map(_GLUE.join, rows))
         elif self._decimal_comma:
-            # A point there may group thousands, so it must not parse.
-            text = text.replace(".", "?").replace(",", ".")
+            # Any other point may group thousands too, so it must not parse.
+            text = _ungrouped(text, ".", ",").replace(".", "?").replace(",", ".")
+        else:
+            text = _ungrouped(text, ",", ".")
         cells = text.split(_GLUE) if self._lines else []
         values = np.fromiter(map(_number, cells), float, len(cells))
         if not np.isfinite(values).all():
@@ -167,6 +170,12 @@ def _cleaned(row: list[str]) -> list[str]:
     while len(headings) > 1 and not headings[-1]:
         headings.pop()
     return headings
+
+
+def _ungrouped(text: str, thousands: str, decimal: str) -> str:
+    """Drops the separators of thousands from numbers whose decimal mark leaves no doubt."""
+    mark = f"[{thousands} '\u00a0\u202f]"
+    return re.sub(rf"{mark}(?<=\d.)(?=(\d{{3}}{mark}){{0,5}}\d{{3}}[{decimal}]\d)", "", text)
 
 
 def _number(cell: str) -> float:

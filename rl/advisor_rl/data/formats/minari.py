@@ -79,6 +79,7 @@ def read(folder: Path, files: ExitStack, chosen: Iterable[int] | None = None) ->
         f"Minari {storage}",
         picked,
         grouped_by="as Minari stores them",
+        rewards_aligned=True,
         env=env,
         evaluation_env=None if evaluation_env == env else evaluation_env,
         reference_scores=reference,
