@@ -63,6 +63,14 @@ def test_a_module_acts_without_dropout_and_stays_as_it_was():
     assert module[1].training
 
 
+@pytest.mark.parametrize(("slope", "exact"), [(0.01, True), (0.3, False)])
+def test_a_plain_sequential_is_held_exactly(slope, exact):
+    module = perceptron(3, 8, 2, activation=lambda: torch.nn.LeakyReLU(slope))
+    checkpoint = bound(module.append(torch.nn.Tanh()))
+    assert (checkpoint.actor is not None) == exact
+    assert_same(checkpoint(X / 100), run(module, X / 100))
+
+
 def test_a_stateful_policy_keeps_its_reset():
     class Counter:
         def reset(self):

@@ -142,7 +142,7 @@ def test_an_export_acts_as_its_checkpoint_does(name, checkpoint, tmp_path, capfd
     assert 0 <= checkpoint.export(path) < 1e-5
     assert capfd.readouterr() == ("", "")
     assert list(path.parent.iterdir()) == [path]
-    assert b"advisor_rl" not in path.read_bytes()
+    assert exporting.__file__.encode() not in path.read_bytes()
     again = bound(path, trust=True)
     assert again.policy.function.rows == "batch"
     assert not again.unproved

@@ -55,6 +55,12 @@ def test_a_bare_actor_whose_actions_are_not_stretched(real):
     assert wanted in [{fact.value for fact in reading.facts} for reading in readings]
 
 
+def test_a_sac_actor_is_not_offered_without_its_tanh(real):
+    with open_task("Hopper-v4") as task:
+        checkpoint = bind(load_checkpoint(real / "gail-airl/Hopper-v3.pth"), task, None)
+    assert {other.actor.head.squash for other in checkpoint.alternatives} == {"tanh"}
+
+
 def test_actions_and_values_equal_those_of_stable_baselines3(real):
     path = real / "zoo/sac-HalfCheetah-v3/HalfCheetah-v3.zip"
     policy = SACPolicy(spaces.Box(-np.inf, np.inf, (17,)), spaces.Box(-1, 1, (6,)), lambda _: 0)

@@ -175,7 +175,7 @@ def test_each_checkpoint_gets_the_statistics_of_its_own_step(algorithm, tmp_path
 
     (tmp_path / "rl_model_vecnormalize_20_steps.pkl").unlink()
     final = tmp_path / "rl_model_vecnormalize_40_steps.pkl"
-    with pytest.raises(NoVerdictError, match=r"cannot be matched to the step.*--normalizer"):
+    with pytest.raises(NoVerdictError, match=r"cannot be matched to its step.*--normalizer"):
         bound(tmp_path / "rl_model_20_steps.zip")
     assert not bound(tmp_path / "rl_model_20_steps.zip", normalizer=final).unproved
 
@@ -188,6 +188,7 @@ def test_without_its_statistics_a_checkpoint_opens_but_does_not_bind(tmp_path):
     assert bound(path, normalizer="none").actor.normalizer is None
     approximate = bound(path, data=logged(X, X[:, :2]), normalizer="dataset")
     assert_same(approximate.actor.normalizer.mean, X.mean(0))
+    assert approximate.critic is None
     assert "approximation" in approximate.unproved[0].source
 
 

@@ -27,7 +27,7 @@ from support.checkpoints import (
     stretched,
 )
 
-X = np.random.default_rng(0).normal(size=(256, 3)) + [0, 1, -1]
+X = np.random.default_rng(0).normal(size=(256, 3)) + np.array([0, 1, -1])
 ACTOR = perceptron(3, 16, 16, 2)
 GIVEN = {"activation": "relu", "action_scale": "bounds", "normalizer": "none"}
 

@@ -9,15 +9,13 @@ from advisor_rl.checkpoints.callables import Adapter, adapt
 from advisor_rl.checkpoints.checkpoint import KEY_ORDER, NORMALISER, SCALING, Checkpoint, Fact
 from advisor_rl.checkpoints.facts import known
 from advisor_rl.checkpoints.opaque import Opaque
+from advisor_rl.checkpoints.probes import is_raw, some_observations
 from advisor_rl.checkpoints.readings import settle
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.envs.task import Task
 from advisor_rl.errors import InputError, NoVerdictError
 from advisor_rl.policy import StatefulPolicy
-from advisor_rl.rollouts import Stream, episode_seeds
 
-_PROBES = 8
-_RESETS = 256
 _SAMPLES = (
     "The policy gives different actions for the same observation, so its return is that of "
     "sampled actions and does not repeat exactly."
@@ -33,14 +31,15 @@ def bind(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpo
         dataset = None  # it can say nothing about this policy
     checkpoint = _fitted(checkpoint, task, dataset)
     unknowns = checkpoint.unknowns
+    if unknowns.last_inputs is not None and is_raw(unknowns.last_inputs, task, dataset):
+        source = "the file: its last input in training is a raw observation"
+        unknowns = replace(unknowns, missing="")
+        checkpoint = _closed(checkpoint, known(NORMALISER, "none", source))
     if unknowns.missing and NORMALISER not in unknowns.choices:
         raise NoVerdictError(
             f"{unknowns.missing} Without them a good policy scores like a bad one: give "
             "--normalizer FILE, or --normalizer dataset for an approximation."
         )
-    if unknowns.last_input is not None and _is_raw(unknowns.last_input, task, dataset):
-        source = "the file: its last input in training is a raw observation"
-        checkpoint = _closed(checkpoint, known(NORMALISER, "none", source))
     named = checkpoint.layout is not None and checkpoint.layout.named
     if unknowns.keys_given and checkpoint.facts and task.layout.named and not named:
         order = known(KEY_ORDER, ", ".join(task.layout.keys), "--observation-keys")
@@ -80,7 +79,7 @@ def _without_stretching(checkpoint: Checkpoint, task: Task, dataset: Dataset | N
 
 
 def _passes_one(policy: Opaque, task: Task, dataset: Dataset | None) -> bool:
-    observations = _observations(task, dataset)
+    observations = some_observations(task, dataset)
     return bool(np.abs(policy(np.concatenate([observations, 10 * observations]))).max() > 1.001)
 
 
@@ -106,7 +105,7 @@ def _fitted(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Chec
                 f"{len(task.low)}. Check that it was made for this environment."
             )
         return checkpoint
-    probes, function = _observations(task, dataset), policy
+    probes, function = some_observations(task, dataset), policy
     while isinstance(function, Opaque | Adapter):
         function = function.function
     adapter = adapt(function, name, task, probes)
@@ -116,33 +115,3 @@ def _fitted(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Chec
         notes += (_SAMPLES,) * samples
     adapted = replace(policy, function=adapter) if isinstance(policy, Opaque) else adapter
     return replace(checkpoint, policy=adapted, notes=notes)
-
-
-def _observations(task: Task, dataset: Dataset | None) -> np.ndarray:
-    """Some to try a function on. A robot is not reset for that."""
-    if dataset is not None:
-        rows = np.linspace(0, dataset.steps - 1, _PROBES, dtype=int)
-        return dataset.observations[rows].astype(task.dtype)
-    if task.simulator:
-        return _first_observations(task, _PROBES)
-    return np.random.default_rng(0).random((_PROBES, task.layout.width)).astype(task.dtype)
-
-
-def _first_observations(task: Task, count: int) -> np.ndarray:
-    envs = task.batch(1)
-    return np.concatenate([envs.reset([seed]) for seed in episode_seeds(0, Stream.CHECKS, count)])
-
-
-def _is_raw(inputs: np.ndarray, task: Task, dataset: Dataset | None) -> bool:
-    """Whether each input is as near to a real observation as first observations are to others."""
-    if task.simulator:
-        starts = _first_observations(task, _RESETS)
-    elif dataset is not None and len(dataset.offsets) > 2:
-        starts = dataset.observations[dataset.offsets[:-1][:_RESETS]]
-    else:
-        return False
-    real = starts
-    if dataset is not None:
-        real = np.concatenate([starts, dataset.observations[:: 1 + dataset.steps // 10_000]])
-    gaps = [np.partition(np.abs(starts - start).max(1), 1)[1] for start in starts]
-    return all(np.abs(real - x).max(1).min() <= max(gaps) + 1e-6 for x in inputs)

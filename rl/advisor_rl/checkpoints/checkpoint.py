@@ -49,8 +49,9 @@ class Unknowns:
     """Whether the critic still takes the environment's actions, for want of their scale."""
     keys_given: bool = False
     """Whether the user has said in which order the parts of an observation are joined."""
-    last_input: np.ndarray | None = None
-    """The network's last input in training. If it is a raw observation, nothing normalised it."""
+    last_inputs: np.ndarray | None = None
+    """(2, environments, width): a raw observation from the end of training, and the network's
+    last input. That is either the same one normalised, or the raw one that came next."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

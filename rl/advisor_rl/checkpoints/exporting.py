@@ -63,7 +63,7 @@ def _settled_actor(checkpoint: Checkpoint) -> Actor:
         raise InputError(f"{unknowns.missing} Give them with --normalizer FILE.")
     for fact in checkpoint.unproved:
         # A zip with no sign of a normaliser is exported as its own library would run it.
-        as_saved = fact.name == NORMALISER and unknowns.last_input is not None
+        as_saved = fact.name == NORMALISER and unknowns.last_inputs is not None
         if fact.name in unknowns.choices and not as_saved:
             raise InputError(f"{checkpoint.name} does not record its {fact.name}. {fact.fix}")
     if unknowns.maybe_fused or any(len(values) == 1 for values in unknowns.choices.values()):

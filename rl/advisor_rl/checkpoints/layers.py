@@ -83,7 +83,6 @@ def read_ensemble(
     activation: str,
     targets: Sequence[State] = (),
     optimizer: Mapping[str, Any] | None = None,
-    layer_norm: Literal["before", "after"] = "before",
 ) -> Network:
     """Critics that each have a state dict of their own."""
     state, target = (
@@ -91,9 +90,7 @@ def read_ensemble(
         for parts in (members, targets)
     )
     chains = [modules(state, f"{i}.") for i in range(len(members))]
-    return read_network(
-        state, chains, activation, layer_norm=layer_norm, target=target, optimizer=optimizer
-    )
+    return read_network(state, chains, activation, target=target, optimizer=optimizer)
 
 
 def _weights(state: State, members: Sequence[Chain]) -> Weights:

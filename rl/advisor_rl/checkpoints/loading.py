@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import safetensors
+import torch
 
 from advisor_rl.actor import Actor
 from advisor_rl.checkpoints import facts
@@ -23,6 +24,7 @@ from advisor_rl.checkpoints.formats import (
     programs,
     rsl_rl,
     sb3,
+    sequential,
 )
 from advisor_rl.checkpoints.formats.sb3_sidecars import normalised
 from advisor_rl.checkpoints.normalizers import read_statistics
@@ -69,7 +71,7 @@ def _from_object(source: Any, options: LoadOptions) -> Checkpoint:
             f"The checkpoint is a {type(source).__name__}. Give a path, a Stable-Baselines3 "
             "model, a torch module, or a function from observations to actions."
         )
-    return Checkpoint(source, name)
+    return Checkpoint(sequential.as_actor(source) or source, name)
 
 
 def _file(path: Path) -> Path:
@@ -136,9 +138,11 @@ def _check_networks(checkpoint: Checkpoint) -> None:
         return
     networks: list[Network] = [actor.network, critic] if critic else [actor.network]
     for network in networks:
-        shapes = {name: tuple(weight.shape) for name, weight in network.weights.items()}
-        if shapes != network.mlp.shapes() or network.mlp.activation not in ACTIVATIONS:
-            raise ValueError("weights that do not match their description")
+        moments = (network.moments.first, network.moments.second) if network.moments else ()
+        for weights in (network.weights, network.target or network.weights, *moments):
+            shapes = {name: w.shape for name, w in weights.items() if w.dtype == torch.float32}
+            if shapes != network.mlp.shapes() or network.mlp.activation not in ACTIVATIONS:
+                raise ValueError("weights that do not match their description")
     if actor.network.mlp.sizes[-1] != actor.action_width * (1 + actor.head.stochastic):
         raise ValueError("an output that does not match the actions")
     if critic and critic.mlp.sizes[0] != actor.observation_width + actor.action_width:
@@ -172,7 +176,7 @@ def _overridden(checkpoint: Checkpoint, options: LoadOptions) -> Checkpoint:
         if options.normalizer == "dataset":
             choices[NORMALISER] = ("dataset",)
         missing = unknowns.missing if options.normalizer == "dataset" else ""
-        unknowns = replace(unknowns, missing=missing, last_input=None)
+        unknowns = replace(unknowns, missing=missing, last_inputs=None)
     return replace(checkpoint, unknowns=replace(unknowns, choices=choices)).stating(*stated)
 
 

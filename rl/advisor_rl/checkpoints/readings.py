@@ -59,7 +59,7 @@ def settle(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Check
     names = [name for name, values in choices.items() if len(values) > 1 or name in doubted]
     best, *others = (
         reading.checkpoint.stating(*(_fact(name, reading, left, readings) for name in names))
-        for reading in left[: 1 + MAX_ALTERNATIVES]
+        for reading in [left[0], *filter(_worth_playing, left[1:])][: 1 + MAX_ALTERNATIVES]
     )
     return replace(best, alternatives=tuple(others) or checkpoint.alternatives)
 
@@ -160,6 +160,18 @@ def _not_ruled_out(readings: list[_Reading]) -> list[_Reading]:
     first, *rivals = (reading for reading in left if reading.error <= _RULED_OUT * best.error)
     # Readings that act alike on the data, as ReLU and leaky ReLU do, are one reading.
     return [first, *(r for r in rivals if np.square(r.actions - first.actions).mean() > _ALIKE)]  # type: ignore[operator]
+
+
+def _worth_playing(reading: _Reading) -> bool:
+    """A spread that depends on the state comes with tanh, unless the data shows otherwise.
+
+    Rollouts cannot show it: without its tanh, a half-trained SAC actor can score higher.
+    """
+    actor = reading.checkpoint.actor
+    if actor is None or not actor.head.stochastic or reading.values.get(SCALING) != "raw":
+        return True
+    last = actor.network.weights[f"{len(actor.network.mlp.sizes) - 2}.weight"]
+    return not last[0, actor.action_width :].any()
 
 
 def _fact(name: str, reading: _Reading, left: list[_Reading], readings: list[_Reading]) -> Fact:

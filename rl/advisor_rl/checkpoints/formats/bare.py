@@ -30,7 +30,7 @@ _STATISTIC = re.compile(r".*(obs|state|input|norm).*mean", re.IGNORECASE)
 
 
 def read(saved: Any, path: Path) -> Checkpoint:
-    leaves = dict(_leaves(saved, ""))
+    leaves = dict(_leaves(saved, "", set()))
     everything = {key: leaf for key, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
     state = {key: t for key, t in everything.items() if not _OTHER.search(key)}
     if not any(state[f"{name}.weight"].ndim >= 2 for name in modules(state)):
@@ -66,7 +66,7 @@ def read(saved: Any, path: Path) -> Checkpoint:
     return described(Checkpoint(actor, format="state dict", unknowns=unknowns), "the file")
 
 
-def _leaves(node: Any, key: str) -> Iterator[tuple[str, torch.Tensor | str]]:
+def _leaves(node: Any, key: str, owners: set[int]) -> Iterator[tuple[str, torch.Tensor | str]]:
     """Every tensor and activation module below `node`, named as a state dict would name it."""
     children: Any = ()
     if isinstance(node, torch.Tensor):
@@ -84,7 +84,9 @@ def _leaves(node: Any, key: str) -> Iterator[tuple[str, torch.Tensor | str]]:
         children = node.attributes.items()
     for name, child in children:
         inside = name in ("_modules", "_parameters", "_buffers")
-        yield from _leaves(child, key if inside else f"{key}.{name}".lstrip("."))
+        if id(child) not in owners:  # an object may refer back to its owner
+            below = key if inside else f"{key}.{name}".lstrip(".").replace("actor_critic", "model")
+            yield from _leaves(child, below, owners | {id(node)})
 
 
 def _network(state: State) -> tuple[Network, bool]:

@@ -1,4 +1,4 @@
-"""CORL's scripts: BC, TD3+BC, SPOT, IQL, AWAC, CQL, Cal-QL, SAC-N, EDAC and LB-SAC.
+"""CORL's scripts: BC, TD3+BC, IQL, AWAC, CQL, Cal-QL and SAC-N.
 
 They normalise states by their dataset and stretch actions to the bounds, and save neither.
 """
@@ -115,8 +115,7 @@ def _critic(saved: Saved) -> Network | None:
             optimizer = _joined([saved["critic_1_optimizer"], saved["critic_2_optimizer"]])
     if not members:
         return None
-    # LB-SAC normalises after the activation.
-    return layers.read_ensemble(members, "relu", targets, optimizer, layer_norm="after")
+    return layers.read_ensemble(members, "relu", targets, optimizer)
 
 
 def _unstacked(state: State) -> list[State]:

@@ -23,6 +23,11 @@ class Archive:
         # Where these are pickled, each is also written out as text beside the pickle.
         self.policy_kwargs: dict[str, Any] = self.data.get("policy_kwargs", {})
 
+    @property
+    def casts(self) -> bool:
+        """Whether its version's VecNormalize is known to give float32, as 1.3 and later do."""
+        return "system_info.txt" in self._file.namelist()
+
     def tensors(self, member: str) -> dict[str, Any]:
         """The contents of `member`.pth, or nothing."""
         if f"{member}.pth" not in self._file.namelist():
@@ -64,11 +69,17 @@ class Archive:
         """(environments, width) of "_last_obs" or "_last_original_obs"."""
         return self.flat(self.value(key))
 
+    def dtypes(self, key: str) -> list[np.dtype]:
+        """The type of each part of those observations."""
+        return [part.dtype for part in self._parts(self.value(key))]
+
     def flat(self, batch: Any) -> np.ndarray | None:
         if batch is None:
             return None
-        parts = [batch[key] for key in self.boxes()] if isinstance(batch, dict) else [batch]
-        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+        return np.concatenate([part.reshape(len(part), -1) for part in self._parts(batch)], axis=1)
+
+    def _parts(self, batch: Any) -> list[np.ndarray]:
+        return [batch[key] for key in self.boxes()] if isinstance(batch, dict) else [batch]
 
     def training_returns(self) -> np.ndarray | None:
         episodes = self.value("ep_info_buffer")

@@ -15,10 +15,10 @@ from advisor_rl.checkpoints.formats.sb3_archive import Archive
 from advisor_rl.checkpoints.normalizers import attributes, normalizer_from, read_statistics
 from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.layout import TIME_LEFT, WHOLE, Layout
+from advisor_rl.settings import AgentSettings
 
 _ENV_ID = re.compile(r"[A-Za-z]\w*-v\d+$")
 _SAME_STEP = 0.01
-_ONE_STEP_APART = 0.1
 
 
 def with_config(checkpoint: Checkpoint, path: Path) -> Checkpoint:
@@ -76,34 +76,37 @@ def normalised(checkpoint: Checkpoint, wrapper: Mapping[str, Any], source: str) 
 
 def with_statistics(checkpoint: Checkpoint, archive: Archive, path: Path | None) -> Checkpoint:
     """Find the statistics that were saved with this very zip, or say that they are missing."""
-    config = _config(path)[1] if path else ""
+    text = _config(path)[1] if path else ""
+    config = text and (_setting(text, "normalize") or "false")
     used = _used_wrapper(archive, config, on_policy=checkpoint.critic is None)
     if used is False:
         return checkpoint
-    found = {file: read_statistics(file) for file in _sidecars(path)} if path else {}
-    if path and (file := _paired(found, checkpoint, archive, path)):
+    found = _sidecars(path, archive) if path else {}
+    if path and (file := _paired(found, checkpoint, archive, path, by_step=bool(used))):
         return normalised(checkpoint, found[file], str(file.relative_to(path.parent)))
 
     seen, raw = archive.observations("_last_obs"), archive.observations("_last_original_obs")
-    if re.search(r"norm_obs\W+False", _setting(config, "normalize"), re.IGNORECASE) or (
-        seen is not None and np.array_equal(seen, raw)  # type: ignore[arg-type]
-    ):  # only the rewards were scaled, by an amount that is lost
-        note = "The critic is left out: VecNormalize scaled its rewards, and the scale is missing."
-        return replace(checkpoint, critic=None, notes=(note,) if checkpoint.critic else ())
-    if used:
-        cause = "its statistics (vecnormalize.pkl) are not beside it"
-        if found:
-            cause = f"{next(iter(found)).name} cannot be matched to the step at which it was saved"
-        missing = f"{path or 'The model'} was trained under VecNormalize, but {cause}."
-        unknowns = replace(checkpoint.unknowns, missing=missing)
-        fact = assumed(NORMALISER, "missing", "the file shows that VecNormalize was used")
-    elif seen is not None and raw is not None and _consecutive(seen, raw):
+    unchanged = seen is not None and raw is not None and np.array_equal(seen, raw)
+    if (used or unchanged) and checkpoint.critic:
+        note = "The critic is left out: the scale of its rewards went missing with VecNormalize."
+        checkpoint = replace(checkpoint, critic=None, settings=AgentSettings(), notes=(note,))
+    if unchanged or re.search(r"norm_obs\W+false", config, re.IGNORECASE):
         return checkpoint
-    else:
-        choices = {**checkpoint.unknowns.choices, NORMALISER: ("none", "dataset")}
-        unknowns = replace(checkpoint.unknowns, choices=choices, last_input=seen)
-        fact = assumed(NORMALISER, "none", "assumed: no vecnormalize.pkl belongs to the file")
-    return replace(checkpoint, unknowns=unknowns).stating(fact)
+
+    pair = None if used or seen is None or raw is None else np.stack([raw, seen])
+    unknowns = replace(checkpoint.unknowns, last_inputs=pair)
+    if not used and not found:
+        unknowns = replace(unknowns, choices={**unknowns.choices, NORMALISER: ("none", "dataset")})
+        fact = assumed(NORMALISER, "none", "assumed: no vecnormalize.pkl is beside the file")
+        return replace(checkpoint, unknowns=unknowns).stating(fact)
+    cause = "its statistics (vecnormalize.pkl) are not beside it"
+    if found:
+        cause = f"the statistics in {next(iter(found)).name} cannot be matched to its step"
+    was = f"{'was' if used else 'may have been'} trained under VecNormalize"
+    unknowns = replace(unknowns, missing=f"{path or 'The model'} {was}, but {cause}.")
+    return replace(checkpoint, unknowns=unknowns).stating(
+        assumed(NORMALISER, "missing", f"it {was}")
+    )
 
 
 def _used_wrapper(archive: Archive, config: str, *, on_policy: bool) -> bool | None:
@@ -111,32 +114,24 @@ def _used_wrapper(archive: Archive, config: str, *, on_policy: bool) -> bool | N
     seen, raw = archive.observations("_last_obs"), archive.observations("_last_original_obs")
     if on_policy or raw is None:  # on-policy algorithms keep the raw observation for no other use
         return raw is not None
-    if config:
-        return _setting(config, "normalize").lower() not in ("", "false")
-    if seen is None:
-        return None
     # Without the wrapper, the two are consecutive raw observations. With it, they are one
-    # observation, before and after being normalised and cast to float32.
-    if seen.dtype != raw.dtype or np.array_equal(seen, raw):
-        return True
-    low, high = (
-        np.concatenate([box[side].ravel() for box in archive.boxes().values()])
-        for side in ("low", "high")
-    )
-    raw_inside, seen_inside = (((low <= x) & (x <= high)).all() for x in (raw, seen))
-    if raw_inside and not seen_inside:
-        return True
-    return False if seen.dtype == np.float64 else None
+    # observation, before and after being normalised and (in later versions) cast to float32.
+    if seen is not None:
+        dtypes, boxes = archive.dtypes("_last_obs"), archive.boxes().values()
+        low, high = (np.concatenate([box[k] for box in boxes], axis=None) for k in ("low", "high"))
+        raw_inside, seen_inside = (((low <= x) & (x <= high)).all() for x in (raw, seen))
+        if dtypes != archive.dtypes("_last_original_obs") or (raw_inside and not seen_inside):
+            return True
+        if set(dtypes) == {np.dtype(float)} and archive.casts and not np.array_equal(seen, raw):
+            return False
+    return config.lower() != "false" if config else None
 
 
-def _consecutive(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether most columns differ as little as they do between one step and the next."""
-    return bool((np.abs(a - b) <= _ONE_STEP_APART * (np.abs(a) + np.abs(b))).mean() > 0.5)
-
-
-def _sidecars(path: Path) -> list[Path]:
+def _sidecars(path: Path, archive: Archive) -> dict[Path, Mapping[str, Any]]:
+    """Every VecNormalize near the zip that is for observations of its shape."""
     files = (file for folder in _folders(path) for file in sorted(folder.glob("*.pkl")))
-    return [file for file in files if file.is_file() and _is_wrapper(file)]
+    found = {file: read_statistics(file) for file in files if file.is_file() and _is_wrapper(file)}
+    return {file: wrapper for file, wrapper in found.items() if _same_shape(wrapper, archive)}
 
 
 def _is_wrapper(file: Path) -> bool:
@@ -145,11 +140,15 @@ def _is_wrapper(file: Path) -> bool:
 
 
 def _paired(
-    found: Mapping[Path, Mapping[str, Any]], checkpoint: Checkpoint, archive: Archive, path: Path
+    found: Mapping[Path, Mapping[str, Any]],
+    checkpoint: Checkpoint,
+    archive: Archive,
+    path: Path,
+    *,
+    by_step: bool,
 ) -> Path | None:
     """The one file that reproduces the policy's last input, or else was saved at its step."""
     seen, steps = archive.observations("_last_obs"), archive.data["num_timesteps"]
-    fitting = [file for file in found if _same_shape(found[file], archive)]
 
     def reproduces(file: Path) -> bool:
         normalizer = normalizer_from(found[file], checkpoint.layout)
@@ -165,10 +164,10 @@ def _paired(
         count = attributes(found[file]["ret_rms"])["count"]
         return abs(count - steps) <= _SAME_STEP * steps + 2 * archive.data["n_envs"]
 
-    if exact := list(filter(reproduces, fitting)):
+    if exact := list(filter(reproduces, found)):
         return exact[0]
-    for test in (same_name, same_step):
-        if len(matches := list(filter(test, fitting))) == 1:
+    for test in (same_name, same_step) if by_step else (same_name,):
+        if len(matches := list(filter(test, found))) == 1:
             return matches[0]
     return None
 
