@@ -67,6 +67,7 @@ def test_pandas_writes_vectors_into_single_cells(cell, tmp_path):
     frame["actions"] = columns["actions"][:, 0]
     for key in ("observations", "next_observations"):
         frame[key] = frame[key].map(cell)
+    assert_three_episodes(load_dataset(frame))
     frame.to_csv(tmp_path / "steps.csv")
     assert_three_episodes(load_dataset(tmp_path / "steps.csv"))
 

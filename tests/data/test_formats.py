@@ -125,6 +125,7 @@ def test_a_cut_off_file_is_refused(write, load, tmp_path):
     [
         (b"", "is empty"),
         (b"\x1f\x8b\x08\0\0\0", "Unpack it if it is compressed"),
+        (b'[{"reward": 1, "done": 1}]', "is not a Minari"),
         (b"hello", "has no"),
         (pickle.dumps({"rewards": [1.0]}) * 2, "several pickles"),
     ],

@@ -23,9 +23,19 @@ def test_keys_map_our_names_to_the_files():
     assert_three_episodes(load_dataset(arrays, keys={"observations": "x", "rewards": "pay"}))
 
 
+def test_an_empty_mapping_ignores_a_column_that_only_shares_a_name():
+    arrays = flat(three_episodes()) | {"step": 1_000_000}
+    with pytest.raises(InputError, match="--key step="):
+        load_dataset(arrays)
+    assert_three_episodes(load_dataset(arrays, keys={"step": ""}))
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [({"reward": "rewards"}, "Use rewards"), ({"rewards": "pay"}, "no 'pay'.*It holds: actions")],
+    [
+        ({"reward": "rewards"}, "Use rewards"),
+        ({"rewards": "pay"}, "no 'pay'.*It holds: observations"),
+    ],
 )
 def test_a_wrong_mapping_says_what_there_is(keys, message):
     with pytest.raises(InputError, match=message):

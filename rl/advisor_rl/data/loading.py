@@ -79,15 +79,16 @@ def load_returns(source: Any, *, keys: Mapping[str, str] | None = None) -> np.nd
 @contextmanager
 def _opened(source: Any, keys: Mapping[str, str]) -> Iterator[tuple[Log, Names]]:
     """A log whose files stay open, and whose parsers' errors are reported, within the block."""
+    if isinstance(source, np.lib.npyio.NpzFile) and source.zip:
+        source = source.zip.filename or source
     is_path = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_path else "The dataset"
     with ExitStack() as files:
+        files.enter_context(parsing(name, "a dataset"))
         if is_path:
-            files.enter_context(parsing(name, "a dataset"))
             log = _read_path(name, keys, files)
         elif minari.is_dataset_object(source):
             name = source.spec.dataset_id
-            files.enter_context(parsing(name, "a Minari dataset"))
             log = minari.read(Path(source.spec.data_path), files, source.episode_indices)
         else:
             log = objects.read(source, name)
@@ -100,9 +101,15 @@ def _opened(source: Any, keys: Mapping[str, str]) -> Iterator[tuple[Log, Names]]
 
 def _read_path(name: str, keys: Mapping[str, str], files: ExitStack) -> Log:
     path = Path(name).expanduser()
-    if folder := minari.find(name):
+    try:
+        folder, is_folder = minari.find(name), path.is_dir()
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}). Check the path and its permissions."
+        ) from error
+    if folder:
         return minari.read(folder, files)
-    if os.path.isdir(path):  # noqa: PTH112  (never raises for an odd path)
+    if is_folder:
         return arrow.read(path)
     head = read_head(path)
     if hdf5.MAGIC in (head[:8], head[512:520]):
@@ -113,7 +120,7 @@ def _read_path(name: str, keys: Mapping[str, str], files: ExitStack) -> Log:
         return arrow.read(path)
     if objects.PICKLE_START.match(head):
         return objects.read_pickle(path)
-    if b"\0" in head:
+    if b"\0" in head or head.startswith((b"{", b"[")):
         raise InputError(
             f"{path} is not a Minari, HDF5, NumPy, pickle, Parquet, Arrow or UTF-8 CSV dataset. "
             "Unpack it if it is compressed, or save it in one of these formats."

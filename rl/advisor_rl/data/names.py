@@ -53,7 +53,7 @@ class Names:
             if ours not in ALIASES:
                 close = get_close_matches(ours, ALIASES, n=1) or list(ALIASES)
                 raise InputError(f"--key {ours}={theirs}: unknown name. Use {', '.join(close)}.")
-            if not self.parts(ours):
+            if theirs and not self.parts(ours):
                 raise InputError(
                     f"{self.name} has no {theirs!r}, which --key gives for {ours}. "
                     f"It holds: {listing(self.keys)}."
@@ -70,6 +70,8 @@ class Names:
         raise self.missing("rewards")
 
     def parts(self, ours: str) -> Parts:
+        if self._chosen.get(ours) == "":  # the user says that the file has none
+            return {}
         if ours in self._chosen:
             wanted = [_spelling(theirs) for theirs in self._chosen[ours].split(",")]
             found = [_match(text, self._spelled, ours in _VECTORS) for text in wanted]
@@ -103,7 +105,7 @@ def _match(alias: str, spelled: Mapping[str, str], vector: bool) -> Parts:
     """The column `alias`; or for a vector alias_0, alias_1; or alias/x, alias/y; or alias_x."""
     if alias in spelled:
         return {WHOLE: spelled[alias]}
-    if not vector:
+    if not (vector and alias):
         return {}
     tails = {key: text[len(alias) :] for text, key in spelled.items() if text.startswith(alias)}
     numbers = {key: re.fullmatch(r"[_.]?\[?(\d{1,9})\]?", tail) for key, tail in tails.items()}
@@ -111,5 +113,5 @@ def _match(alias: str, spelled: Mapping[str, str], vector: bool) -> Parts:
     return (
         {key: key for _, key in numbered}
         or {key.strip()[len(alias) + 1 :]: key for key, t in tails.items() if t[0] in "/."}
-        or {key: key for key, tail in tails.items() if tail[0] == "_"}
+        or {key: key for key, tail in tails.items() if tail[0] == "_" and tail != "_space"}
     )

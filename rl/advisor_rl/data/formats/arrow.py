@@ -33,9 +33,10 @@ def read(path: Path) -> Log:
 
 
 def find_shards(folder: Path) -> list[Path]:
+    """The tables in a folder and its chunks. Other subfolders may hold unrelated ones."""
     return naturally_sorted(
         path
-        for path in folder.rglob("[!.]*")
+        for path in (*folder.glob("[!.]*"), *folder.glob("chunk-*/[!.]*"))
         if path.suffix in (".parquet", ".arrow") and path.is_file()
     )
 

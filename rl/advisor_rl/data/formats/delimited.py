@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import islice
@@ -29,12 +30,18 @@ _DECIMAL_COMMA = re.compile(r"\0\s*[-+−]?(?![1-9]\d{0,2},\d{3}\s*\0)\d+,\d+(?:
 def read(path: Path, chosen: Mapping[str, str]) -> Log:
     check_unpacked_size(path, 4 * path.stat().st_size)
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-        sheet = _Sheet(path, stream, chosen)
-    if sheet.header[:3] == ["r", "l", "t"]:
+        above, delimiter, header = _find_header(stream, chosen)
+        names, is_monitor = Names(str(path), header, chosen), header[:3] == ["r", "l", "t"]
+        if not is_monitor:
+            # Text that is no step log is told so, and not that one of its lines is ragged.
+            names.check()
+            names.counted()
+        stream.seek(0)
+        sheet = _Sheet(path, header, islice(stream, above + 1, None), above + 1, delimiter)
+    if is_monitor:
         returns = sheet.numbers("r")
         episodes = Block.of({"rewards": returns, "dones": np.ones(len(returns), bool)})
         return Log("SB3 monitor", [episodes], returns_only=True)
-    names = Names(str(path), sheet.header, chosen)
     flags = {names.key(ours) for ours in FLAGS}
     labels = {names.key("episode"), names.key("env")}
 
@@ -44,36 +51,37 @@ def read(path: Path, chosen: Mapping[str, str]) -> Log:
             return sheet.flags(key)
         return sheet.labels(key) if key in labels else sheet.numbers(key)
 
-    return Log("CSV step log", [Block(sheet.header, column)])
+    return Log("CSV step log", [Block(header, column)])
 
 
 class _Sheet:
     """The cells under a header. Each column is kept as one string until it is asked for."""
 
-    def __init__(self, path: Path, stream: IO[str], chosen: Mapping[str, str]) -> None:
-        self._path = path
-        above, delimiter, self.header = _find_header(stream, chosen)
-        stream.seek(0)
+    def __init__(
+        self, path: Path, header: list[str], lines: Iterator[str], above: int, delimiter: str
+    ) -> None:
+        self._path, self._header = path, header
+        self._uses = Counter(name.casefold() for name in header)
         self._lines: list[int] = []
-        rows = self._rows(stream, above, delimiter)
-        pieces: list[list[str]] = [[] for _ in self.header]
+        rows = self._rows(lines, above, delimiter)
+        pieces: list[list[str]] = [[] for _ in header]
         while batch := list(islice(rows, _BATCH_ROWS)):
             for piece, cells in zip(pieces, zip(*batch, strict=True), strict=True):
                 piece.append(_GLUE.join(cells))
-        self._texts = [_GLUE.join(pieces.pop(0)) for _ in self.header]
+        self._texts = {name: _GLUE.join(pieces.pop()) for name in reversed(header)}
         self._decimal_comma = any(
-            "," in text and _DECIMAL_COMMA.search(f"\0{text}\0") for text in self._texts
+            "," in text and _DECIMAL_COMMA.search(f"\0{text}\0") for text in self._texts.values()
         )
 
-    def _rows(self, stream: IO[str], above: int, delimiter: str) -> Iterator[list[str]]:
-        size = len(self.header)
-        reader = csv.reader(islice(stream, above + 1, None), **_dialect(delimiter))
+    def _rows(self, lines: Iterator[str], above: int, delimiter: str) -> Iterator[list[str]]:
+        size = len(self._header)
+        reader = csv.reader(lines, **_dialect(delimiter))
         for row in reader:
             if not "".join(row).strip() or (row[0].startswith("#") and len(row) < size):
                 continue
-            if row[0].strip() == self.header[0] and _cleaned(row) == self.header:
+            if row[0].strip() == self._header[0] and _cleaned(row) == self._header:
                 continue  # logs that were appended to one another
-            line = above + 1 + reader.line_num
+            line = above + reader.line_num
             if len(row) < size or "".join(row[size:]).strip():
                 raise InputError(
                     f"{self._path}, line {line:,}, has {len(row)} cell(s) under {size} headings. "
@@ -131,9 +139,9 @@ class _Sheet:
         return values.reshape(-1, size) if vectors else values
 
     def _text(self, key: str) -> str:
-        if [name.casefold() for name in self.header].count(key.casefold()) > 1:
+        if self._uses[key.casefold()] > 1:
             raise InputError(f"{self._path} has two columns named {key!r}. Rename or remove one.")
-        return self._texts[self.header.index(key)]
+        return self._texts[key]
 
     def _cells(self, key: str) -> list[str]:
         return self._text(key).split(_GLUE) if self._lines else []

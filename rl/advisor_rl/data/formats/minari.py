@@ -32,14 +32,14 @@ def is_dataset_object(source: Any) -> bool:
 def find(name: str) -> Path | None:
     """The data folder that a path or a dataset id stands for, if it is Minari's."""
     path = Path(name).expanduser()
-    is_id = bool(_ID.fullmatch(name)) and not os.path.lexists(path)
+    is_id = bool(_ID.fullmatch(name)) and not path.exists()
     if is_id:
         root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
         path = root / name
     if path.name in (_METADATA, _MAIN) and path.exists():
         path = path.parent
     for folder in (path / "data", path):
-        if os.path.isfile(folder / _METADATA):  # noqa: PTH113  (never raises for an odd path)
+        if (folder / _METADATA).is_file() and any((folder / n).exists() for n in (_MAIN, "0")):
             return folder
     if is_id:
         raise InputError(

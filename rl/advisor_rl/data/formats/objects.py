@@ -53,10 +53,12 @@ def _is_list(value: Any) -> bool:
 
 
 def _fields(value: Any) -> Mapping[Any, Any]:
-    """The entries of a mapping, or the attributes of an object."""
+    """The entries of a mapping, the columns of a data frame, or the attributes of an object."""
     if isinstance(value, Record):
         return value.entries or value.attributes
-    return value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    if isinstance(value, Mapping):
+        return value
+    return dict(value) if hasattr(value, "columns") else getattr(value, "__dict__", {})
 
 
 def _ragged_episodes(fields: Mapping[Any, Any]) -> list[dict[Any, Any]] | None:
@@ -106,8 +108,8 @@ def _leaves(value: Any, key: str, name: str, depth: int) -> Iterator[tuple[str, 
     if not isinstance(value, Mapping):
         yield key, value
         return
-    # Sorted, as Gymnasium orders the parts of a dictionary space.
-    for child in naturally_sorted(value):
+    # Inner keys are sorted, as Gymnasium orders the parts of a dictionary space.
+    for child in naturally_sorted(value) if key else value:
         yield from _leaves(value[child], f"{key}/{child}" if key else str(child), name, depth + 1)
 
 
