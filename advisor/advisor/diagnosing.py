@@ -20,9 +20,6 @@ from advisor_rl.envs.registry import find_spec
 from advisor_rl.errors import InputError
 from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, roll_out
 
-MAX_EPISODES = 100
-LOOK_EVERY = 10
-
 
 def diagnose(checkpoint: Any, data: Any, env: Any = None, **options: Any) -> Diagnosis:
     """Compare a policy's return with its dataset's, and recommend how to fine-tune it.
@@ -47,9 +44,11 @@ class Examination:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.episodes: list[Episode] = []
+        self._comparison: Comparison | None = None  # stays None where the user gave J(π_D)
+        self._refined_on = 0
 
-    def play(self, count: int) -> np.ndarray:
-        """The returns of π0's next `count` episodes."""
+    def play(self, count: int) -> None:
+        """Add π0's next `count` episodes."""
         options, start = self.setting.options, len(self.episodes)
 
         def keep(episode: Episode) -> None:
@@ -59,25 +58,25 @@ class Examination:
         options.on_progress(Progress("Rolling out", start, options.episodes))
         seeds = episode_seeds(options.seed, Stream.DIAGNOSIS, count, start)
         policy, task = self.setting.policy(), self.setting.task
-        return returns_of(
-            roll_out(policy, task, seeds, parallel=options.parallel_envs, on_episode=keep)
-        )
+        roll_out(policy, task, seeds, parallel=options.parallel_envs, on_episode=keep)
 
     def diagnose(self) -> Diagnosis:
         options = self.setting.options
-        comparison = self._reconcile()
-        rule = self._rule(comparison)
-        self.play(options.episodes or LOOK_EVERY)
-        # An environment that cannot be replayed shows only now where it ends its episodes.
-        if (refined := comparability.refine(comparison, self.episodes)) is not comparison:
-            comparison, rule = self._adopt(refined), self._rule(refined)
-        verdict = self._test(comparison.returns, rule)
+        self._reconcile()
+        rule = self._rule()  # before any rollout, so that a missing range costs no robot time
+        verdict = self._test(rule)
+        # An environment that cannot be replayed shows only in rollouts where its episodes end.
+        while self._refine():
+            rule = self._rule()
+            verdict = self._test(rule)
         setting, task = self.setting, self.setting.task
-        doubts = check_load(setting, verdict.policy.mean, rule.score_range)
-        audit = comparability.audit(comparison, self.episodes, setting.policy(), seed=options.seed)
-        if audit.exact_policy:
-            verdict = self._test(comparison.returns, rule, exact_policy=True)
-        findings = (*comparison.findings, *audit.findings, *doubts)
+        findings = doubts = check_load(setting, verdict.policy.mean, rule.score_range)
+        if comparison := self._comparison:
+            policy = setting.policy()
+            audit = comparability.audit(comparison, self.episodes, policy, seed=options.seed)
+            findings = (*comparison.findings, *audit.findings, *doubts)
+            if audit.exact_policy:
+                verdict = self._test(rule, exact_policy=True)
         comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
         no_reset = None if task.simulator else "the environment may be a robot (see --simulator)"
         if doubts or setting.checkpoint.unproved:
@@ -91,48 +90,62 @@ class Examination:
             env=task.name,
             horizon=task.horizon,
             seed=options.seed,
-            policy_returns=tuple(returns_of(self.episodes).tolist()),
+            policy_returns=tuple(returns_of(self.episodes[: verdict.policy.episodes]).tolist()),
         )
 
-    def _reconcile(self) -> Comparison:
+    def _reconcile(self) -> None:
         task, dataset, options = self.setting.task, self.setting.dataset, self.setting.options
-        if options.data_return is not None:  # the dataset's own returns then play no part
-            return Comparison(task, dataset, np.array([options.data_return], float), ())
+        if options.data_return is not None:
+            return
         if dataset is None:
             raise InputError("A diagnosis needs a dataset. Pass --data, or --data-return VALUE.")
         options.on_progress(Progress("Checking the data against the environment"))
-        return self._adopt(comparability.reconcile(task, dataset, seed=options.seed))
+        self._adopt(comparability.reconcile(task, dataset, seed=options.seed))
 
-    def _adopt(self, comparison: Comparison) -> Comparison:
+    def _refine(self) -> bool:
+        """Whether rollouts that it has not seen yet change how the data is scored."""
+        before, seen = self._comparison, self._refined_on
+        self._refined_on = len(self.episodes)
+        if before is not None and seen < len(self.episodes):
+            self._adopt(comparability.refine(before, self.episodes))
+        return self._comparison is not before
+
+    def _adopt(self, comparison: Comparison) -> None:
+        self._comparison = comparison
         self.setting = replace(self.setting, task=comparison.task, dataset=comparison.dataset)
-        return comparison
 
-    def _rule(self, comparison: Comparison) -> MarginRule:
+    def _logged(self) -> np.ndarray:
+        given = self.setting.options.data_return
+        return self._comparison.returns if self._comparison else np.array([given], float)
+
+    def _rule(self) -> MarginRule:
         """It depends on the data and the task, and never on π0's returns."""
-        setting, task = self.setting, comparison.task
+        setting, comparison = self.setting, self._comparison
         return margin_rule(
             setting.options,
-            comparison.returns,
-            reference=comparability.reference_range(comparison) if setting.dataset else None,
-            task=_registered_name(task),
-            random_returns=partial(random_returns, setting) if task.simulator else None,
+            self._logged(),
+            reference=comparability.reference_range(comparison) if comparison else None,
+            task=_registered_name(setting.task),
+            random_returns=partial(random_returns, setting) if setting.task.simulator else None,
         )
 
-    def _test(self, logged: np.ndarray, rule: MarginRule, *, exact_policy: bool = False) -> Verdict:
-        played, options = returns_of(self.episodes), self.setting.options
-        exact = options.data_return is not None
-        waiting = [played]  # the first look's episodes have been played already
+    def _test(self, rule: MarginRule, *, exact_policy: bool = False) -> Verdict:
+        """A repeated test goes through the episodes already played before it asks for more."""
+        logged, exact, drawn = self._logged(), self._comparison is None, 0
+        fixed = self.setting.options.episodes
+
+        def draw(count: int) -> np.ndarray:
+            nonlocal drawn
+            drawn += count
+            if drawn > len(self.episodes):
+                self.play(drawn - len(self.episodes))
+            return returns_of(self.episodes[drawn - count : drawn])
+
         with statistics_errors():
-            if exact_policy or options.episodes is not None:
+            if exact_policy or fixed:
+                played = draw(fixed or len(self.episodes))
                 return compare(played, logged, rule, exact_policy=exact_policy, exact_dataset=exact)
-            return compare_sequentially(
-                lambda count: waiting.pop() if waiting else self.play(count),
-                logged,
-                rule,
-                max_episodes=MAX_EPISODES,
-                look_every=LOOK_EVERY,
-                exact_dataset=exact,
-            )
+            return compare_sequentially(draw, logged, rule, exact_dataset=exact)
 
 
 def _registered_name(task: Task) -> str | None:

@@ -102,4 +102,10 @@ def _fitted(dataset: Dataset, task: Task) -> Dataset:
             f"{dataset.name} has actions of size {logged}, but {task.name} takes size {taken}. "
             "Use the environment that the data was collected in."
         )
-    return dataset.arranged(task.layout, task.horizon)
+    try:
+        return dataset.arranged(task.layout, task.horizon)
+    except InputError as error:
+        if dataset.env is None:
+            raise
+        fix = f"It was collected in {dataset.env.id}, which is rebuilt if you leave out --env."
+        raise InputError(f"{error} {fix}") from error
