@@ -65,7 +65,10 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads; steps per second\n")
-    print("| Agent | Task | SB3 | Eager | Compiled | Against SB3 | Compilation |\n|---|---|" + "--:|" * 5)
+    print(
+        "| Agent | Task | SB3 | Eager | Compiled | Against SB3 | Compilation |\n|---|---|"
+        + "--:|" * 5
+    )
     for env in arguments.env:
         for algorithm in (SAC, TD3):
             compare(algorithm, env, arguments.steps, arguments.rounds)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from advisor_rl.checkpoints import Checkpoint as Checkpoint
     from advisor_rl.data import Dataset as Dataset
     from advisor_rl.data import load_dataset as load_dataset
+    from advisor_rl.data import load_returns as load_returns
     from advisor_rl.errors import AdvisorError as AdvisorError
     from advisor_rl.errors import InputError as InputError
     from advisor_rl.errors import NoVerdictError as NoVerdictError
@@ -42,7 +43,7 @@ _HOMES = {
     "advisor.trials": ["read_returns"],
     "advisor_evaluation": ["Regime"],
     "advisor_rl.checkpoints": ["Checkpoint"],
-    "advisor_rl.data": ["Dataset", "load_dataset"],
+    "advisor_rl.data": ["Dataset", "load_dataset", "load_returns"],
     "advisor_rl.errors": ["AdvisorError", "InputError", "NoVerdictError", "TrainingError"],
     "advisor_rl.recipe": ["Recipe"],
 }

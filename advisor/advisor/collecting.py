@@ -51,7 +51,11 @@ def collect(
         policy = _sampling(setting) if stochastic else setting.policy()
         dataset = as_dataset(_play(setting, policy, Stream.COLLECTION), task, os.fspath(out))
         _write(dataset, task, Path(out))
-        return dataset
+        assumed = (
+            f"The policy's {fact.name} is assumed: {fact.value} ({fact.source}). {fact.fix}"
+            for fact in setting.checkpoint.unproved
+        )
+        return replace(dataset, format="Minari", notes=tuple(assumed))
 
 
 def _write(dataset: Dataset, task: Task, folder: Path) -> None:

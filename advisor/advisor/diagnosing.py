@@ -1,5 +1,6 @@
 """Diagnosing a checkpoint by rolling it out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from advisor import comparability
-from advisor.comparability import Comparison
+from advisor.comparability import Comparison, Finding
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import check_load, choose_reading, random_returns
 from advisor.options import Options
@@ -70,13 +71,14 @@ class Examination:
             rule = self._rule()
             verdict = self._test(rule)
         setting, task = self.setting, self.setting.task
+        exact_policy = False
         findings = doubts = check_load(setting, verdict.policy.mean, rule.score_range)
         if comparison := self._comparison:
             policy = setting.policy()
             audit = comparability.audit(comparison, self.episodes, policy, seed=options.seed)
             findings = (*comparison.findings, *audit.findings, *doubts)
-            if audit.exact_policy:
-                verdict = self._test(rule, exact_policy=True)
+            exact_policy = audit.exact_policy
+        verdict = self._test(rule, findings, exact_policy=exact_policy)
         comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
         no_reset = None if task.simulator else "the environment may be a robot (see --simulator)"
         if doubts or setting.checkpoint.unproved:
@@ -85,7 +87,7 @@ class Examination:
             verdict,
             rule,
             no_reset,
-            findings=findings,
+            findings=(*findings, *(Finding("reading", n) for n in setting.checkpoint.notes)),
             load=setting.checkpoint.facts,
             env=task.name,
             horizon=task.horizon,
@@ -129,7 +131,9 @@ class Examination:
             random_returns=partial(random_returns, setting) if setting.task.simulator else None,
         )
 
-    def _test(self, rule: MarginRule, *, exact_policy: bool = False) -> Verdict:
+    def _test(
+        self, rule: MarginRule, findings: Sequence[Finding] = (), *, exact_policy: bool = False
+    ) -> Verdict:
         """A repeated test goes through the episodes already played before it asks for more."""
         logged, exact, drawn = self._logged(), self._comparison is None, 0
         fixed = self.setting.options.episodes
@@ -145,7 +149,8 @@ class Examination:
             if exact_policy or fixed:
                 played = draw(fixed or len(self.episodes))
                 return compare(played, logged, rule, exact_policy=exact_policy, exact_dataset=exact)
-            return compare_sequentially(draw, logged, rule, exact_dataset=exact)
+            fragile = partial(comparability.is_fragile, findings)
+            return compare_sequentially(draw, logged, rule, exact_dataset=exact, fragile=fragile)
 
 
 def _registered_name(task: Task) -> str | None:

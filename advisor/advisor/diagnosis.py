@@ -16,8 +16,8 @@ from advisor.score_ranges import IMPLIED, margin_rule, statistics_errors
 from advisor.trials import holds_returns, read_returns
 from advisor_evaluation import MarginRule, ScoreRange, Verdict, compare
 from advisor_evaluation.samples import as_returns
-from advisor_rl.data import Dataset
-from advisor_rl.errors import InputError, NoVerdictError
+from advisor_rl.data import Dataset, load_returns
+from advisor_rl.errors import InputError, NoVerdictError, ReturnsOnlyError
 
 if TYPE_CHECKING:
     from advisor_rl.checkpoints import Fact
@@ -90,7 +90,10 @@ def diagnose_returns(
     if _is_path(data) and holds_returns(data):
         data = read_returns(data, column=data_column, option="--data-column")
     elif _is_path(data) or isinstance(data, Dataset | Mapping):
-        data, findings = comparability.dataset_returns(dataset_from(data, given))
+        try:
+            data, findings = comparability.dataset_returns(dataset_from(data, given))
+        except ReturnsOnlyError:
+            data = load_returns(data, keys=given.keys)
     with statistics_errors():
         trials, data = as_returns(trials, "trials"), as_returns(data, "dataset's returns")
         _refuse_mixed_measures(trials, data)

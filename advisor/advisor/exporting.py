@@ -4,10 +4,11 @@ import os
 from typing import Any
 
 from advisor.inputs import checkpoint_from
-from advisor.load_check import choose_reading
+from advisor.load_check import doubt, fixes
 from advisor.options import Options
 from advisor.setting import open_setting
 from advisor_rl import checkpoints
+from advisor_rl.errors import InputError
 
 
 def export(
@@ -21,5 +22,7 @@ def export(
     loaded = checkpoint_from(checkpoint, given)
     if given.env is not None or data is not None:
         with open_setting(loaded, data, given) as setting:
-            loaded = choose_reading(setting).checkpoint
+            loaded = setting.checkpoint
+        if loaded.alternatives:
+            raise InputError(f"{doubt(loaded)}, and a guess is not exported. {fixes(loaded)}")
     return checkpoints.export(loaded, path)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from advisor.options import Options
@@ -10,13 +11,11 @@ from advisor_rl.data import Dataset, load_dataset
 if TYPE_CHECKING:
     from advisor_rl.checkpoints import Checkpoint
 
-_LOAD_OPTIONS = "activation", "action_scale", "normalizer", "policy_output", "trust"
-
 
 def load_checkpoint(source: Any, **options: Any) -> "Checkpoint":
     """Read a policy from a file, a run folder, "module:name", a model or any callable.
 
-    The options are `activation`, `action_scale`, `normalizer`, `policy_output` and `trust`.
+    The options are the fields of `advisor_rl.checkpoints.LoadOptions`.
     """
     from advisor_rl import checkpoints
 
@@ -24,7 +23,11 @@ def load_checkpoint(source: Any, **options: Any) -> "Checkpoint":
 
 
 def checkpoint_from(source: Any, options: Options) -> "Checkpoint":
-    return load_checkpoint(source, **{name: getattr(options, name) for name in _LOAD_OPTIONS})
+    from advisor_rl.checkpoints import LoadOptions
+
+    return load_checkpoint(
+        source, **{f.name: getattr(options, f.name) for f in fields(LoadOptions)}
+    )
 
 
 def dataset_from(source: Any, options: Options) -> Dataset:

@@ -11,8 +11,8 @@ from advisor import comparability
 from advisor.inputs import checkpoint_from, dataset_from
 from advisor.options import Options
 from advisor.trials import holds_returns, read_returns
-from advisor_rl.data import Dataset
-from advisor_rl.errors import InputError
+from advisor_rl.data import Dataset, load_returns
+from advisor_rl.errors import InputError, ReturnsOnlyError
 
 _CHECKPOINT_SUFFIXES = ".zip", ".pt", ".pth", ".pt2", ".d3", ".onnx", ".safetensors"
 _BINS = 10
@@ -21,9 +21,7 @@ _BINS = 10
 def inspect(source: str, options: Options, column: str | None = None) -> dict[str, Any]:
     """The content decides what it is. The name only decides which failure is reported."""
     if holds_returns(source):
-        returns = read_returns(source, column=column)
-        table = {"kind": "returns", "name": source, "format": "table of returns", "steps": None}
-        return table | _statistics(returns) | {"findings": []}
+        return _returns(source, read_returns(source, column=column))
     readers: list[Callable[[str, Options], dict[str, Any]]] = [_dataset, _checkpoint]
     if Path(source).suffix in _CHECKPOINT_SUFFIXES or Path(source, "settings.json").is_file():
         readers.reverse()
@@ -37,7 +35,16 @@ def inspect(source: str, options: Options, column: str | None = None) -> dict[st
 
 
 def _dataset(source: str, options: Options) -> dict[str, Any]:
-    return describe_dataset(dataset_from(source, options))
+    try:
+        return describe_dataset(dataset_from(source, options))
+    except ReturnsOnlyError as error:
+        finding = asdict(comparability.Finding("reading", str(error)))
+        return _returns(source, load_returns(source, keys=options.keys)) | {"findings": [finding]}
+
+
+def _returns(name: str, returns: np.ndarray) -> dict[str, Any]:
+    described = {"kind": "returns", "name": name, "format": "returns only", "steps": None}
+    return described | _statistics(returns) | {"findings": []}
 
 
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:

@@ -18,27 +18,37 @@ _RANDOM_EPISODES = 20
 
 
 def choose_reading(setting: Setting) -> Setting:
-    """Where a file can be read in several ways, play each and keep the best.
+    """Where a file can be read in several ways, play each.
 
-    Misreading a network spoils it and all but never improves it. The choice stays unproved.
+    The likeliest stays unless another is clearly better. Either way the choice is unproved, since
+    a misreading can also flatter a policy.
     """
     checkpoint, task = setting.checkpoint, setting.task
     if not checkpoint.alternatives:
         return setting
     if not task.simulator:
         raise NoVerdictError(
-            f"{_doubt(checkpoint)}, and guesses are not tried on what may be a robot. "
-            f"{_fixes(checkpoint)} If {task.name} is a simulator, pass --simulator."
+            f"{doubt(checkpoint)}, and guesses are not tried on what may be a robot. "
+            f"{fixes(checkpoint)} If {task.name} is a simulator, pass --simulator."
         )
     readings = (checkpoint, *checkpoint.alternatives)
-    seeds, means = episode_seeds(setting.options.seed, Stream.CHECKS, _EPISODES), []
+    seeds = episode_seeds(setting.options.seed, Stream.CHECKS, _EPISODES)
+    returns = np.empty((len(readings), _EPISODES))
     for done, reading in enumerate(readings):
         setting.options.on_progress(Progress("Trying each reading", done, len(readings)))
-        means.append(returns_of(roll_out(setting.policy(reading), task, seeds)).mean())
-    best, (first, second, *_) = readings[int(np.argmax(means))], sorted(means, reverse=True)
-    source = f"the best of {len(means)} readings in rollouts: {first:,.1f} against {second:,.1f}"
-    facts = tuple(fact if fact.proved else replace(fact, source=source) for fact in best.facts)
-    return replace(setting, checkpoint=replace(best, facts=facts, alternatives=()))
+        returns[done] = returns_of(roll_out(setting.policy(reading), task, seeds))
+    means = returns.mean(axis=1)
+    lead = returns[means.argmax()] - returns[0]
+    kept = int(means.argmax()) if lead.mean() > 3 * lead.std() / np.sqrt(_EPISODES) else 0
+    others = np.delete(means, kept)
+    source = f"scored {means[kept]:,.1f}, and the best other reading {others.max():,.1f}"
+    chosen = readings[kept]
+    facts = tuple(fact if fact.proved else replace(fact, source=source) for fact in chosen.facts)
+    return replace(
+        setting,
+        checkpoint=replace(chosen, facts=facts, alternatives=()),
+        reading_returns=(means[kept], *others),
+    )
 
 
 def random_returns(setting: Setting) -> np.ndarray:
@@ -50,31 +60,43 @@ def random_returns(setting: Setting) -> np.ndarray:
 
 def check_load(setting: Setting, mean: float, scores: ScoreRange) -> tuple[Finding, ...]:
     """Refuse a verdict on an unproved load that scores like chance. Findings forbid a reset."""
-    checkpoint, near = setting.checkpoint, RESET_BELOW * scores.span
-    if checkpoint.unproved:
+    near = RESET_BELOW * scores.span
+    if setting.checkpoint.unproved:
         floor = float(random_returns(setting).mean()) if setting.task.simulator else scores.low
         if mean < floor + near:
             raise NoVerdictError(
-                f"{_doubt(checkpoint)}, and it scores like a random policy ({mean:,.1f} against "
-                f"{floor:,.1f}), as a misread one does. {_fixes(checkpoint)}"
+                f"{doubt(setting.checkpoint)}, and it scores like a random policy ({mean:,.1f} "
+                f"against {floor:,.1f}), as a misread one does. {fixes(setting.checkpoint)}"
             )
-    logged = checkpoint.training_returns
-    if logged is None or not len(logged) or mean > scores.low + near:
+        return _rivals(setting, floor + near)
+    logged = setting.checkpoint.training_returns
+    if logged is None or not len(logged) or not mean < scores.low + near < logged.mean() - near:
         return ()
-    if logged.mean() < mean + 2 * near:
-        return ()
-    message = (
-        f"The checkpoint logs training returns of {logged.mean():,.1f}, "
-        f"but scores {mean:,.1f} here."
-    )
+    message = f"Its file logs training returns of {logged.mean():,.1f}; here it scores {mean:,.1f}."
     fix = "If it was trained inside wrappers, build the same ones with --env module:factory."
     return (Finding("load", message, fix),)
 
 
-def _doubt(checkpoint: Checkpoint) -> str:
-    names = " and ".join(fact.name for fact in checkpoint.unproved)
+def _rivals(setting: Setting, chance: float) -> tuple[Finding, ...]:
+    """Any reading that beats chance may be the true one, so they must agree on the regime."""
+    if not setting.reading_returns:
+        return ()
+    chosen, *others = setting.reading_returns
+    plausible = [chosen, *(mean for mean in others if mean >= chance)]
+    if len(plausible) == 1:
+        return ()
+    message = (
+        f"{doubt(setting.checkpoint)}, and its possible readings score from "
+        f"{min(plausible):,.1f} to {max(plausible):,.1f}."
+    )
+    shifts = (chosen - mean for mean in plausible)
+    return (Finding.shifting("load", message, fixes(setting.checkpoint), *shifts),)
+
+
+def doubt(checkpoint: Checkpoint) -> str:
+    names = " or ".join(fact.name for fact in checkpoint.unproved)
     return f"{checkpoint.name} does not record its {names}"
 
 
-def _fixes(checkpoint: Checkpoint) -> str:
+def fixes(checkpoint: Checkpoint) -> str:
     return " ".join(dict.fromkeys(fact.fix for fact in checkpoint.unproved))

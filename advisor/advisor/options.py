@@ -40,7 +40,7 @@ class Options:
     observation_keys: Sequence[str] | None = None
     reward: Callable[..., Any] | str | None = None
     activation: str | None = None
-    action_scale: Literal["bounds", "unit"] | None = None
+    action_scale: Literal["bounds", "unit", "raw"] | None = None
     normalizer: str | None = None
     policy_output: str | None = None
     trust: bool = False

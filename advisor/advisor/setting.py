@@ -28,6 +28,8 @@ class Setting:
     dataset: Dataset | None
     task: Task
     options: Options
+    reading_returns: tuple[float, ...] = ()
+    """Where the file has several readings, the mean return of each, the chosen one first."""
 
     def policy(self, checkpoint: Checkpoint | None = None) -> Policy:
         """A checkpoint's deterministic policy on the chosen device; by default, π0."""

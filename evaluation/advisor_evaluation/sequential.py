@@ -22,12 +22,13 @@ def compare_sequentially(
     max_episodes: int = 100,
     look_every: int = 10,
     exact_dataset: bool = False,
+    fragile: Callable[[Verdict], bool] | None = None,
 ) -> Verdict:
     """Test after every `look_every` episodes, spending `rule.alpha` over all looks together.
 
     `draw(n)` gives the returns of the policy's next n episodes, in the order of their start:
     short episodes finish first. Drawing stops once the regime is decided, unless the episodes
-    that remain are likely to make it conclusive too.
+    that remain are likely to make it conclusive too, or the caller finds it too `fragile`.
     """
     dataset = as_returns(dataset_returns, "dataset's returns")
     policy = np.empty(0)
@@ -39,7 +40,8 @@ def compare_sequentially(
             raise ValueError(f"draw({wanted}) gave {len(drawn)} returns. It must give {wanted}.")
         policy = np.concatenate([policy, drawn])
         look = Comparison.of(policy, dataset, rule, level=level, exact_dataset=exact_dataset)
-        if look.is_decided() and not look.gains_from(max_episodes - len(policy)):
+        settled = look.is_decided() and not look.gains_from(max_episodes - len(policy))
+        if settled and not (fragile and fragile(look.verdict())):
             break
     return look.verdict()
 

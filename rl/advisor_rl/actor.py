@@ -19,7 +19,7 @@ class Normalizer:
 
     mean: np.ndarray
     scale: np.ndarray
-    clip: float | None = None
+    clip: float | np.ndarray | None = None
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         scaled = (observations - self.mean) / self.scale

@@ -12,6 +12,10 @@ class InputError(AdvisorError):
     """A file, environment or option cannot be used as it was given."""
 
 
+class ReturnsOnlyError(InputError):
+    """A dataset cannot be trained on, but its returns can be read."""
+
+
 class EnvError(InputError):
     """The environment raised, or it or the policy gave a value that is not finite."""
 

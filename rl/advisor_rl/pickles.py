@@ -68,6 +68,7 @@ class InertUnpickler(pickle._Unpickler):
     """
 
     stack: list[Any]
+    memo: dict[int, Any]
     read: Callable[[int], bytes]
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
 
@@ -170,14 +171,14 @@ class InertUnpickler(pickle._Unpickler):
             target.state = state
         elif isinstance(target, np.dtype):
             # Only the byte order is taken from the file: the rest describes memory.
-            version, _, *rest = target.__reduce__()[2]
+            own: Any = target.__reduce__()[2]
             if state[1] in ("<", ">"):
-                target.__setstate__((version, state[1], *rest))
+                target.__setstate__((own[0], state[1], *own[2:]))  # type: ignore[attr-defined]
         elif isinstance(target, np.ndarray) and target.size == 0:
             shape, dtype, fortran, raw = state[-4:]
             array = self._array(raw, dtype, shape)
             data = raw if dtype.hasobject else raw if type(raw) is bytes else array.tobytes()
-            target.__setstate__((1, array.shape, dtype, bool(fortran), data))
+            target.__setstate__((1, array.shape, dtype, bool(fortran), data))  # type: ignore[arg-type]
         elif not isinstance(target, dict):  # a state dict carries attributes that nothing needs
             raise ValueError("state for an object that has none")
 
@@ -201,7 +202,7 @@ class InertUnpickler(pickle._Unpickler):
     def _checking_keys(opcode: bytes, where: slice) -> Callable[[Any], None]:
         def load(self: "InertUnpickler") -> None:
             self._keys(self.stack[where])
-            pickle._Unpickler.dispatch[opcode[0]](self)
+            pickle._Unpickler.dispatch[opcode[0]](self)  # type: ignore[arg-type]
 
         return load
 

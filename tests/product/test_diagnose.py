@@ -35,16 +35,22 @@ def test_each_regime_gets_its_recipe(value, simulator, regime, recipe, family):
 
 
 @pytest.mark.parametrize(
-    ("checkpoint", "data", "options", "regime"),
+    ("algorithm", "task", "regime"),
     [
-        ("sac-HalfCheetah-v3", "berkeley/expert_data_HalfCheetah-v4.pkl", {"env": "HalfCheetah-v4"}, "superior"),
-        ("sac-Walker2d-v3", "berkeley/expert_data_Walker2d-v4.pkl", {"env": "Walker2d-v4"}, "inferior"),
-        ("ppo-Hopper-v3", "berkeley/expert_data_Hopper-v4.pkl", {"env": "Hopper-v4"}, "inferior"),
-        ("ddpg-Pendulum-v1", "imitation/final.npz", {"margin": 60}, "comparable"),
+        ("sac", "HalfCheetah", "superior"),
+        ("sac", "Walker2d", "inferior"),
+        ("ppo", "Hopper", "inferior"),
     ],
-)  # fmt: skip  # noqa: E501
-def test_public_pairs_get_their_verdicts(real, checkpoint, data, options, regime):
-    assert advisor.diagnose(real / "zoo" / checkpoint, real / data, **options).regime == regime
+)
+def test_public_checkpoints_get_their_verdicts_on_demonstrations(real, algorithm, task, regime):
+    data = real / f"berkeley/expert_data_{task}-v4.pkl"
+    found = advisor.diagnose(real / f"zoo/{algorithm}-{task}-v3", data, env=f"{task}-v4")
+    assert found.regime == regime
+
+
+def test_the_public_pendulum_pair_is_comparable(real):
+    found = advisor.diagnose(real / "zoo/ddpg-Pendulum-v1", real / "imitation/final.npz", margin=60)
+    assert found.regime == "comparable"
 
 
 def test_the_same_seed_repeats_and_another_does_not():
@@ -104,11 +110,31 @@ def test_open_readings_are_tried_in_a_simulator_and_never_on_a_robot():
     right = replace(small_agent(lean=2.0), facts=DOUBT)
     agent = replace(small_agent(lean=-2.0), facts=DOUBT, alternatives=(right,))
     found = advisor.diagnose(agent, dial_data(0.3), simulator=True, **RANGE)
-    assert found.regime == "superior" and "best of 2 readings" in found.load[0].source
+    assert found.regime == "superior" and "other reading -9.6" in found.load[0].source
     env = dial()
     with pytest.raises(advisor.NoVerdictError, match="robot"):
         advisor.diagnose(agent, dial_data(0.3), env=env, margin=1)
     assert env.unwrapped.actions == []
+
+
+def test_plausible_readings_must_agree_on_the_regime():
+    other = replace(small_agent(lean=0.5), facts=DOUBT)
+    agent = replace(small_agent(lean=1.0), facts=DOUBT, alternatives=(other,))
+    assert advisor.diagnose(agent, dial_data(0.2), simulator=True, **RANGE).regime == "superior"
+    with pytest.raises(advisor.NoVerdictError, match=r"score from 4\.6 to 7\.6"):
+        advisor.diagnose(agent, dial_data(0.6), simulator=True, **RANGE)
+
+
+def test_returns_are_read_from_data_that_cannot_be_trained_on():
+    data = dial_data(0.3) | {"observations": np.zeros((2000, 4, 4, 3), np.uint8)}
+    del data["next_observations"]
+    found = advisor.diagnose_returns([8, 9] * 10, data, score_range=(-10, 10))
+    assert (found.regime, round(found.dataset.mean)) == ("superior", 3)
+
+
+def test_successes_are_not_compared_with_returns():
+    with pytest.raises(advisor.NoVerdictError, match="same measure"):
+        advisor.diagnose_returns([1, 1, 0], [120.5, 98.1], score_range=(0, 200))
 
 
 def test_the_library_is_silent_and_leaves_global_state_alone(capfd, tmp_path):

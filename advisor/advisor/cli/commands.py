@@ -182,7 +182,7 @@ def collect(
         dataset = advisor.collect(
             checkpoint, episodes=episodes, out=out, stochastic=stochastic, **given
         )
-        found = inspection.describe_dataset(dataset) | {"format": "Minari"}
+        found = inspection.describe_dataset(dataset)
     terminal.show_json(found) if as_json else terminal.show(inspection_view.view(found))
 
 

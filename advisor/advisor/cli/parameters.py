@@ -23,6 +23,7 @@ class Test(StrEnum):
 class ActionRange(StrEnum):
     bounds = "bounds"
     unit = "unit"
+    raw = "raw"
 
 
 @dataclass
@@ -87,7 +88,7 @@ class PolicyOptions:
     ] = None
     action_scale: Annotated[
         ActionRange | None,
-        Option(help="Whether outputs are stretched to the environment's bounds or stay in ±1."),
+        Option(help="Outputs are squashed and stretched to the bounds, left in ±1, or raw."),
     ] = None
     normalizer: Annotated[
         str | None,
@@ -120,7 +121,7 @@ def for_library(options: Mapping[str, Any]) -> dict[str, Any]:
     given = _given(options)
     if "key" in given:
         pairs = [text.partition("=") for text in given.pop("key")]
-        if not all(ours and theirs for ours, _, theirs in pairs):
+        if not all(ours and equals for ours, equals, _ in pairs):
             raise InputError("--key takes OURS=THEIRS, as in --key rewards=r.")
         given["keys"] = {ours: theirs for ours, _, theirs in pairs}
     if "env_kwargs" in given:

@@ -5,7 +5,7 @@
 
 from advisor.comparability.auditing import Audit, audit
 from advisor.comparability.comparison import Comparison, reconcile, reference_range
-from advisor.comparability.findings import Finding, require_comparable
+from advisor.comparability.findings import Finding, is_fragile, require_comparable
 from advisor.comparability.logged import dataset_findings, dataset_returns
 from advisor.comparability.records import environment_of
 from advisor.comparability.stopping import refine
@@ -18,6 +18,7 @@ __all__ = [
     "dataset_findings",
     "dataset_returns",
     "environment_of",
+    "is_fragile",
     "reconcile",
     "reference_range",
     "refine",

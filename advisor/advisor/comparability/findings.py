@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from advisor_evaluation import Verdict
 from advisor_rl.errors import NoVerdictError
 
 IMMATERIAL = 0.2
@@ -52,6 +53,20 @@ def require_comparable(
 
     `regime_if(shift)` is the regime with J(π_D) moved by `shift`.
     """
+    if finding := _decisive(findings, margin, regime_if):
+        raise finding.refusal()
+
+
+def is_fragile(findings: Sequence[Finding], verdict: Verdict) -> bool:
+    """Whether the findings block the verdict only because its interval is still wide."""
+    certain = replace(verdict, tested_interval=(verdict.gap, verdict.gap))
+    now, later = (_decisive(findings, verdict.margin, v.regime_if) for v in (verdict, certain))
+    return now is not None and later is None
+
+
+def _decisive(
+    findings: Sequence[Finding], margin: float, regime_if: Callable[[float], str]
+) -> Finding | None:
     downs = [math.inf if f.low is None else -f.low for f in findings]
     ups = [math.inf if f.high is None else f.high for f in findings]
     for sizes, sign, extreme in ((downs, -1, "superior"), (ups, 1, "inferior")):
@@ -59,7 +74,8 @@ def require_comparable(
         if total <= IMMATERIAL * margin:
             continue
         if (extreme if math.isinf(total) else regime_if(sign * total)) != regime_if(0.0):
-            raise findings[sizes.index(max(sizes))].refusal()
+            return findings[sizes.index(max(sizes))]
+    return None
 
 
 def refuse_unbounded(findings: Sequence[Finding]) -> None:

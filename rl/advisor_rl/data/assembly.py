@@ -9,14 +9,14 @@ from advisor_rl.data.dataset import Dataset
 from advisor_rl.data.episodes import locate, scan
 from advisor_rl.data.log import Block, Log, width
 from advisor_rl.data.names import Names, listing
-from advisor_rl.errors import InputError
+from advisor_rl.errors import ReturnsOnlyError
 from advisor_rl.files import check_unpacked_size
 
 
 def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> Dataset:
     name = names.name
     if log.returns_only:
-        raise InputError(
+        raise ReturnsOnlyError(
             f"{name} holds episode returns but no steps. Compare it with "
             "`advisor diagnose --returns`, or give a dataset with observations and actions."
         )
@@ -61,7 +61,7 @@ def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> 
 
     integers = all(column.dtype.kind in "biu" for column in action_columns)
     if integers and actions.min() >= 0 and actions.any():
-        raise InputError(
+        raise ReturnsOnlyError(
             f"{name} has discrete actions, and SAC and TD3 need continuous ones. Its returns can "
             "still be compared with `advisor diagnose --returns`."
         )
@@ -90,7 +90,7 @@ def assemble(log: Log, names: Names, observation_keys: Sequence[str] | None) -> 
 def _select_states(names: Names, block: Block, chosen: Sequence[str] | None) -> vectors.Selection:
     selection = vectors.select(names, block, chosen)
     if selection.skipped and (chosen or not selection.parts):
-        raise InputError(
+        raise ReturnsOnlyError(
             f"{names.name} has images or other non-numeric observations "
             f"({listing(selection.skipped)}), and only state vectors can be trained on. Choose "
             "states with --observation-keys, or compare returns with `advisor diagnose --returns`."

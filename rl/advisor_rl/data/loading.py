@@ -82,7 +82,7 @@ def _opened(source: Any, keys: Mapping[str, str]) -> Iterator[tuple[Log, Names]]
     if isinstance(source, np.lib.npyio.NpzFile) and source.zip:
         source = source.zip.filename or source
     is_path = isinstance(source, str | os.PathLike)
-    name = os.fspath(source) if is_path else "The dataset"
+    name = os.fspath(source) if is_path else "the dataset"
     with ExitStack() as files:
         files.enter_context(parsing(name, "a dataset"))
         if is_path:
