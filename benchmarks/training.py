@@ -3,7 +3,7 @@
 Both sides continue the same 2 x 256 agent with batches of 256 and one update a step. They take
 turns, so that a noisy machine slows them alike. Start-up and compilation are reported apart.
 
-    python benchmarks/training.py [--env HalfCheetah-v5] [--steps 500] [--rounds 5]
+    python benchmarks/training.py [--env HalfCheetah-v5] [--steps 200] [--rounds 15]
 """
 
 import argparse
@@ -61,8 +61,8 @@ def compare(algorithm, env, steps, rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", nargs="+", default=["HalfCheetah-v5"])
-    parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads; steps per second\n")
     print(

@@ -62,14 +62,20 @@ class Mlp:
         return weights
 
     def pack(self, weights: Weights) -> Tensor:
-        """All weights in one new vector, so that an optimiser step is one operation."""
-        return torch.cat([weights[name].reshape(-1) for name in self.shapes()])
+        """All weights in one new vector, so that an optimiser step is one operation.
+
+        Matrices lie transposed in it, because that is how their gradients come out.
+        """
+        return torch.cat([weights[name].transpose(1, -1).reshape(-1) for name in self.shapes()])
 
     def unpack(self, vector: Tensor) -> Weights:
         """Named views of a packed vector."""
         shapes = self.shapes()
         parts = vector.split([math.prod(shape) for shape in shapes.values()])
-        return {name: part.view(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+        return {
+            name: part.view(members, *reversed(sizes)).transpose(1, -1)
+            for (name, (members, *sizes)), part in zip(shapes.items(), parts, strict=True)
+        }
 
     def __call__(self, weights: Weights, x: Tensor) -> Tensor:
         """(batch, input) to (members, batch, output)."""

@@ -13,7 +13,7 @@ from advisor_rl.actor import Head
 from advisor_rl.agents.agent import Batch, Critics
 from advisor_rl.agents.parameters import Parameters
 from advisor_rl.data import Transitions
-from advisor_rl.networks import Mlp, stack_layers
+from advisor_rl.networks import Mlp, Network, stack_layers
 from advisor_rl.recipe import Recipe
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.start import Start
@@ -126,6 +126,18 @@ def test_values_tend_to_the_discounted_sum(terminal, value):
     for _ in range(400):
         learner.update()
     assert learner.metrics()["q"] == pytest.approx(value, rel=0.03)
+
+
+def test_the_anchor_holds_the_actor_where_its_pull_balances_the_critics():
+    """With Q = 10 + a, the loss β (a - a0)² - Q / |Q| is stationary at a - a0 = 1 / (2 β Q)."""
+    agent = small_agent("td3", anchor_weight=0.25, anchor_polyak=0.0, actor_lr=3e-3)
+    linear = {"0.weight": torch.tensor([[[0.0, 0, 1]]]), "0.bias": torch.tensor([[10.0]])}
+    learner = learner_of(replace(agent, critic=Network(Mlp((3, 1)), linear)))
+    x = np.zeros((1, 2))
+    for _ in range(300):
+        learner.agent.actor_step(learner.state, torch.zeros(1, 2), torch.zeros(1, 1))
+    action = learner.checkpoint()(x).item()
+    assert action - agent(x).item() == pytest.approx(1 / (0.5 * (10 + action)), rel=0.01)
 
 
 def test_the_update_ratio_counts_critic_steps_and_td3_delays_its_actor():

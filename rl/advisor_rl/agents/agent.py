@@ -16,6 +16,8 @@ class State(NamedTuple):
     actor: Parameters
     critic: Parameters
     log_temperature: Parameters
+    anchor: Tensor
+    """A slow average of the actor's weights."""
 
 
 class Batch(NamedTuple):
@@ -55,20 +57,22 @@ class Critics:
         vector: Tensor,
         observations: Tensor,
         actions: Tensor,
-        members: Tensor | slice = slice(None),
+        members: Tensor | slice | None = None,
     ) -> Tensor:
         """(members, batch)"""
-        weights = {name: w[members] for name, w in self.mlp.unpack(vector).items()}
+        weights = self.mlp.unpack(vector)
+        if members is not None:
+            weights = {name: w[members] for name, w in weights.items()}
         return self.mlp(weights, torch.cat([observations, actions], dim=-1)).squeeze(-1)
 
     def target(self, critic: Parameters, states: Tensor, actions: Tensor, pair: Tensor) -> Tensor:
         """The lower of two target critics. All of a large ensemble would be too pessimistic."""
-        members = pair if self.mlp.members > len(pair) else slice(None)
+        members = pair if self.mlp.members > len(pair) else None
         return self(critic.target, states, actions, members).amin(0)
 
     def value(self, critic: Parameters, states: Tensor, actions: Tensor, rule: str) -> Tensor:
         """What the actor climbs."""
-        q = self(critic.values, states, actions, slice(1 if rule == "first" else None))
+        q = self(critic.values, states, actions, slice(1) if rule == "first" else None)
         return q.amin(0) if rule == "min" else q.mean(0)
 
     def regress(self, critic: Parameters, batch: Batch, y: Tensor, weight: float) -> Metrics:

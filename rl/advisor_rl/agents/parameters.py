@@ -45,7 +45,7 @@ class Parameters(NamedTuple):
         """A copy on the CPU that further training leaves alone."""
 
         def copy(vector: Tensor) -> Weights:
-            return {name: w.to("cpu", copy=True) for name, w in mlp.unpack(vector).items()}
+            return {name: w.contiguous() for name, w in mlp.unpack(vector.cpu().clone()).items()}
 
         moments = Moments(copy(self.first), copy(self.second), int(self.steps))
         return Network(mlp, copy(self.values), copy(self.target) if with_target else None, moments)
@@ -59,7 +59,7 @@ class Parameters(NamedTuple):
         self.steps.add_(1)
         self.first.lerp_(gradient, 1 - _BETA1)
         self.second.lerp_(gradient.square(), 1 - _BETA2)
-        spread = (self.second / (1 - _BETA2**self.steps)).sqrt() + _EPSILON
+        spread = self.second.sqrt() * (1 - _BETA2**self.steps).rsqrt() + _EPSILON
         self.values.sub_(self.lr / (1 - _BETA1**self.steps) * self.first / spread)
         return value.detach(), extra.detach()
 

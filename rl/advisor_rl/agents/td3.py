@@ -32,15 +32,21 @@ class Td3:
         return self.critics.regress(state.critic, batch, y, weight=1.0)
 
     def actor_step(self, state: State, observations: Tensor, noise: Tensor) -> Metrics:
-        """Maximise Q(s, π(s))."""
+        """Maximise Q(s, π(s)), or with an anchor Q / |Q| - β ‖π(s) - π_anchor(s)‖²."""
+        weight = self.settings.anchor_weight
 
         def actor_loss(vector: Tensor) -> tuple[Tensor, Tensor]:
             actions = self._act(vector, observations)
             q = self.critics.value(state.critic, observations, actions, self.settings.actor_critics)
-            return -q.mean(), q
+            if not weight:
+                return -q.mean(), q
+            distance = (actions - self._act(state.anchor, observations)).square().sum(-1).mean()
+            return weight * distance - q.mean() / (q.detach().abs().mean() + 1e-8), q
 
         loss, _ = state.actor.descend(actor_loss)
         state.actor.follow()
+        if weight:
+            state.anchor.lerp_(state.actor.values, self.settings.anchor_polyak)
         return {"actor_loss": loss}
 
     def _act(self, vector: Tensor, observations: Tensor) -> Tensor:

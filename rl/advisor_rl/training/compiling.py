@@ -13,14 +13,17 @@ from advisor_rl.agents.agent import Metrics
 
 Step = Callable[..., Metrics]
 
+_OPTIONS = {"size_asserts": False, "alignment_asserts": False}  # the shapes never change
+
 
 def compile_step(step: Step, *example: Any) -> Step:
     """`step` for arguments shaped like `example`, which is left unchanged.
 
-    Tracing first records autograd's work as plain operations, which `torch.compile` cannot do by
-    itself. It also gives each agent its own code object, so none meets the recompilation limit.
+    Tracing records autograd's work as plain operations, which `torch.compile` cannot do. The graph
+    goes straight to its backend, Inductor: it needs no guards, and meets no recompilation limit.
     """
-    from torch.fx.experimental.proxy_tensor import make_fx  # takes a second to import
+    from torch import _inductor as inductor  # these two take a second to import
+    from torch.fx.experimental.proxy_tensor import make_fx
 
     structure = tree_structure(example)
     scratch = [_scratch(leaf) for leaf in _leaves(example)]
@@ -35,7 +38,7 @@ def compile_step(step: Step, *example: Any) -> Step:
         graph = make_fx(flat_step, decomposition_table=rewrites if on_cpu else {})(*scratch)
         graph.graph.eliminate_dead_code()
         graph.recompile()
-        compiled = torch.compile(graph, fullgraph=True, dynamic=False)
+        compiled: Any = inductor.compile(graph, scratch, _OPTIONS)
         compiled(*scratch)
     return lambda state, *inputs: compiled(*_leaves((state, *inputs)))
 
@@ -59,7 +62,10 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     if 1 in (*a.shape[1:], b.shape[2]):  # this fuses with the operations around it
         return (a.unsqueeze(-1) * b.unsqueeze(1)).sum(2)
     pairs = zip(a, b.mT, strict=True)
-    return torch.stack([_onednn_linear()(x.contiguous(), weight) for x, weight in pairs])
+    products = [_onednn_linear()(x.contiguous(), weight) for x, weight in pairs]
+    if len(products) == 2:  # stacking copies them, whereas a selection fuses
+        return torch.where(torch.arange(2).view(2, 1, 1) == 0, *products)
+    return torch.stack(products) if len(products) > 1 else products[0][None]
 
 
 @cache

@@ -27,6 +27,8 @@ FIT_STEPS = 5_000
 FIT_UPDATES_A_STEP = 2
 FIT_POLYAK = 0.05
 """A return travels back one step for each 1 / polyak updates, and a frozen actor bears the pace."""
+RAMP_UPDATES = 2_000
+"""The actor's learning rate then rises from zero, as a fresh Adam's first steps are blind."""
 
 
 class Learner:
@@ -63,6 +65,7 @@ class Learner:
                 torch.tensor(math.log(max(settings.temperature, 1e-30)), device=device),
                 settings.temperature_lr,
             ),
+            anchor=actor.network.mlp.pack(actor.network.weights).to(device),
         )
         self._live_weights = actor.network.mlp.unpack(self.state.actor.values)
         self._critic_step: Step = self.agent.critic_step
@@ -101,6 +104,8 @@ class Learner:
         for _ in range(self.recipe.update_ratio):
             batch = self._update_critic()
         self._updates += 1
+        if self.start.fit_critic and self._updates <= RAMP_UPDATES:
+            self.state.actor.lr.fill_(self.start.settings.actor_lr * self._updates / RAMP_UPDATES)
         if self._updates % self._delay == 0:
             noise = self._noise(len(batch.rewards))
             self._metrics |= self._actor_step(self.state, batch.observations, noise)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from advisor_rl.data.dataset import Transitions
 from advisor_rl.envs import Task
 from advisor_rl.rollouts import Stream, episode_seeds
@@ -44,7 +42,7 @@ def train(
         if not warming_up:
             learner.update()
         total += float(result.rewards[0])
-        if np.any(result.done):
+        if result.done[0]:
             yield Tick(step, not warming_up, total, env_free=True)
             episodes, total, observations = episodes + 1, 0.0, None
         else:
