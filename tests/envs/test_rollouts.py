@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -124,3 +126,31 @@ def test_the_published_tasks_run(env):
         (episode,) = roll_out(random_policy(task, 0), task, [0])
         assert task.simulator
         assert episode.observations.shape == (4, gym.spaces.flatdim(task.observation_space))
+
+
+@pytest.mark.parametrize("env", ["late_factory:make", "late_entry:Late-v0"])
+def test_an_environment_may_import_its_neighbours_when_it_is_built(env, tmp_path, monkeypatch):
+    neighbour = f"beside_{env.partition(':')[0]}"
+    (tmp_path / f"{neighbour}.py").write_text("from support.tasks import dial")
+    (tmp_path / "late_factory.py").write_text(
+        f"def make(): from {neighbour} import dial; return dial()"
+    )
+    (tmp_path / "late_entry.py").write_text(
+        f"import gymnasium; gymnasium.register('Late-v0', '{neighbour}:dial')"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    with open_task(env) as task:
+        assert task.horizon == 10
+
+
+def test_a_script_is_never_mistaken_for_another_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    first, second = (tmp_path / folder / "namesake.py" for folder in "ab")
+    for file in first, second:
+        file.parent.mkdir()
+        file.write_text("from support.tasks import dial")
+    with open_task(f"{first}:dial") as task:
+        assert task.horizon == 10
+    with pytest.raises(advisor.InputError, match="another module"), open_task(f"{second}:dial"):
+        pass

@@ -77,12 +77,16 @@ def import_named(name: str) -> Any:
 
 
 def import_module(name: str) -> Any:
-    """Import as `python -m` would, with the working folder, or a script's own, on the path."""
+    """Import as `python -m` would, with the working folder, or a script's own, on the path.
+
+    The folder stays at the end of the path, as factories and entry points import when they run.
+    """
     file = Path(name)
-    folder, module = (file.parent, file.stem) if file.suffix == ".py" else (Path(), name)
+    script = file.suffix == ".py"
+    folder, module = (file.parent, file.stem) if script else (Path(), name)
     sys.path.insert(0, entry := str(folder.resolve()))
     try:
-        return importlib.import_module(module)
+        found = importlib.import_module(module)
     except Exception as error:
         raise InputError(
             f"{name} cannot be imported ({type(error).__name__}: {error}). "
@@ -90,6 +94,14 @@ def import_module(name: str) -> Any:
         ) from error
     finally:
         sys.path.remove(entry)
+    if script and Path(getattr(found, "__file__", None) or "").resolve() != file.resolve():
+        raise InputError(
+            f"{name} cannot be imported, as Python finds another module called {module}. "
+            "Check the path, or rename the file."
+        )
+    if entry not in sys.path:
+        sys.path.append(entry)
+    return found
 
 
 def _is_retired(spec: EnvSpec) -> bool:
