@@ -90,8 +90,9 @@ class Trainer:
             )
         try:
             self._train(curve, folder)
-        except (KeyboardInterrupt, EnvError):
+        except (KeyboardInterrupt, EnvError) as stop:
             curve.keep("last", self._current())
+            stop.add_note(f"A new run can start from {out / 'last.safetensors'}.")
             raise
         name, policy, delivered_return = curve.deliver()
         dataset_mean = diagnosis.dataset.mean if diagnosis else None
@@ -144,9 +145,8 @@ class Trainer:
             if last or tick.step % _REPORT_EVERY == 0:
                 stage = "Fine-tuning" if tick.learning else "Warming up"
                 total = plan.steps if tick.learning else learner.recipe.warmup_steps
-                self._report(
-                    Progress(stage, tick.step, total, f"return {curve.points[-1].mean:,.1f}")
-                )
+                detail = f"{learner.recipe.name}, return {curve.points[-1].mean:,.1f}"
+                self._report(Progress(stage, tick.step, total, detail))
 
     def _compile(self) -> bool:
         wanted = self._plan.compile

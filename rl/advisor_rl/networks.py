@@ -54,11 +54,12 @@ class Mlp:
         weights = {}
         for name, shape in self.shapes().items():
             layer, kind = name.split(".")
+            empty = torch.empty(shape, dtype=torch.float32)
             if kind in ("gain", "shift"):
-                weights[name] = torch.full(shape, float(kind == "gain"))
+                weights[name] = empty.fill_(float(kind == "gain"))
             else:
                 bound = self.sizes[int(layer)] ** -0.5
-                weights[name] = torch.empty(shape).uniform_(-bound, bound, generator=generator)
+                weights[name] = empty.uniform_(-bound, bound, generator=generator)
         return weights
 
     def pack(self, weights: Weights) -> Tensor:

@@ -22,7 +22,11 @@ class Recipe:
     """None keeps the checkpoint's. Another number means new critics, with LayerNorm."""
 
     def __post_init__(self) -> None:
+        counts = self.warmup_steps, self.update_ratio, self.critics or 1
         problems = {
+            "warmup_steps, update_ratio and critics must be integers": (
+                not all(isinstance(count, int) for count in counts)
+            ),
             "warmup_steps must not be negative": self.warmup_steps < 0,
             "offline_share must be at least 0 and below 1": not 0 <= self.offline_share < 1,
             "update_ratio must be at least 1": self.update_ratio < 1,

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import advisor
 from advisor.cli import app
 from advisor_rl.checkpoints import save_checkpoint
+from advisor_rl.training.learner import Learner
 from support.tasks import dial_data, small_agent
 
 DIAL = "--env support.tasks:dial --score-range -10 10"
@@ -103,6 +104,16 @@ def test_nothing_is_overwritten(out, tmp_path):
     result = run(f"{line} {out}")
     assert result.exit_code == 2 and "--out" in result.stderr
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_an_interrupt_says_where_the_policy_is(monkeypatch):
+    def interrupt(learner):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Learner, "update", interrupt)
+    result = run(f"finetune agent.safetensors {DIAL} --recipe minimal --steps 10 --out run")
+    assert result.exit_code == 130 and result.stderr.startswith("Stopped.")
+    assert run(f"inspect {result.stderr.split()[-1].rstrip('.')}").exit_code == 0
 
 
 def test_markup_and_control_codes_in_a_name_stay_text(tmp_path):

@@ -184,6 +184,22 @@ def test_an_interrupt_keeps_the_last_policy(tmp_path):
     assert advisor.load_checkpoint(tmp_path / "last.safetensors").critic.moments.steps == 10
 
 
+@pytest.mark.parametrize("recipe", ["replay", "replay-reset"])
+def test_a_float64_default_in_torch_changes_nothing(recipe, tmp_path):
+    agent = small_agent()
+
+    def weights(out):
+        advisor.finetune(agent, dial_data(0.3), recipe=recipe, steps=20, out=out, **RANGE)
+        return (out / "last.safetensors").read_bytes()
+
+    wanted = weights(tmp_path / "single")
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert weights(tmp_path / "double") == wanted
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_images_are_refused(tmp_path):
     space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
     env = gym.wrappers.TransformObservation(dial(), lambda _: space.sample(), space)
@@ -192,7 +208,14 @@ def test_images_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"reset": True}, {"offline_share": 1.0}, {"update_ratio": 0}, {"critics": 0}]
+    "fields",
+    [
+        {"reset": True},
+        {"offline_share": 1.0},
+        {"update_ratio": 0},
+        {"critics": 0},
+        {"warmup_steps": 5e3},
+    ],
 )
 def test_an_invalid_recipe_is_refused_when_built(fields):
     with pytest.raises(advisor.InputError, match="not valid"):

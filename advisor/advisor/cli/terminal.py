@@ -50,17 +50,23 @@ def show_json(content: dict[str, Any]) -> None:
 def working() -> Iterator[OnProgress]:
     """Show progress while the library runs, and turn its errors into a line and a status."""
     errors = console(stderr=True)
+
+    def stop(label: str, error: BaseException, status: int) -> typer.Exit:
+        words = " ".join([str(error), *getattr(error, "__notes__", ())]).split()
+        errors.print(plain(f"{label} ", "bold red") + plain(" ".join(words)), soft_wrap=True)
+        return typer.Exit(status)
+
     try:
         with _stdout_kept_clean(), _progress(errors) as listener:
             yield listener
-    except AdvisorError as error:
-        refused = isinstance(error, NoVerdictError)
-        label = plain("No verdict: " if refused else "Error: ", "bold red")
-        errors.print(label + plain(" ".join(str(error).split())), soft_wrap=True)
-        raise typer.Exit(3 if refused else 2 if isinstance(error, InputError) else 1) from None
-    except OSError as error:
-        errors.print(plain("Error: ", "bold red") + plain(error), soft_wrap=True)
-        raise typer.Exit(1) from None
+    except NoVerdictError as error:
+        raise stop("No verdict:", error, 3) from None
+    except InputError as error:
+        raise stop("Error:", error, 2) from None
+    except (AdvisorError, OSError) as error:
+        raise stop("Error:", error, 1) from None
+    except KeyboardInterrupt as error:
+        raise stop("Stopped.", error, 130) from None
 
 
 @contextmanager

@@ -58,11 +58,12 @@ class Learner:
         self.agent: Agent = kind(actor.network.mlp, actor.head, Critics(critic.mlp), settings)
         # TD3 moves its targets only with the actor. The critics' move as far, in smaller steps.
         critic_polyak = 1 - (1 - settings.polyak) ** (1 / self._delay)
+        log_temperature = math.log(max(settings.temperature, 1e-30))
         self.state = State(
             Parameters.of(actor.network, settings.actor_lr, settings.polyak, device),
             Parameters.of(critic, settings.critic_lr, critic_polyak, device),
             Parameters.fresh(
-                torch.tensor(math.log(max(settings.temperature, 1e-30)), device=device),
+                torch.tensor(log_temperature, dtype=torch.float32, device=device),
                 settings.temperature_lr,
             ),
             anchor=actor.network.mlp.pack(actor.network.weights).to(device),
@@ -78,7 +79,7 @@ class Learner:
         """Swap both steps for compiled ones. It changes no weight and draws none of our numbers."""
         rng, size = np.random.default_rng(0), self.start.settings.batch_size
         batch = self.replay.sample(size, 0, rng)
-        noise = torch.zeros(size, self.start.actor.action_width, device=self._device)
+        noise = batch.actions.new_zeros(batch.actions.shape)
         critic = compile_step(self.agent.critic_step, self.state, batch, noise, self._first_pair)
         actor = compile_step(self.agent.actor_step, self.state, batch.observations, noise)
         self._critic_step, self._actor_step = critic, actor

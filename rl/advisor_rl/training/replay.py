@@ -29,7 +29,8 @@ class Replay:
         self._widths = [actor.observation_width, actor.action_width, 1, actor.observation_width, 1]
         self.offline_size = 0 if offline is None else len(offline.rewards)
         self.added = 0
-        self._rows = torch.empty(self.offline_size + capacity, sum(self._widths), device=device)
+        shape = self.offline_size + capacity, sum(self._widths)
+        self._rows = torch.empty(shape, dtype=torch.float32, device=device)
         if offline is not None:
             for start in range(0, self.offline_size, _CHUNK):
                 rows = self._encode(Transitions(*(x[start : start + _CHUNK] for x in offline)))
