@@ -1,8 +1,10 @@
 import sys
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import pytest
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 import advisor
 from advisor_rl.envs import open_task
@@ -154,3 +156,18 @@ def test_a_script_is_never_mistaken_for_another_of_its_name(tmp_path, monkeypatc
         assert task.horizon == 10
     with pytest.raises(advisor.InputError, match="another module"), open_task(f"{second}:dial"):
         pass
+
+
+def test_building_a_model_that_mujoco_warns_of_leaves_no_log(tmp_path, monkeypatch, capfd):
+    class Warned(HopperEnv):
+        def __init__(self):
+            super().__init__()
+            self.data.qpos[0] = np.nan
+            mujoco.mj_checkPos(self.model, self.data)
+
+    monkeypatch.setattr(f"{HopperEnv.__module__}.HopperEnv", Warned)
+    monkeypatch.chdir(tmp_path)
+    with open_task("Hopper-v5") as task:
+        assert isinstance(task.pool.shared(1)[0].unwrapped, Warned)
+    assert not list(tmp_path.iterdir()) and not any(capfd.readouterr())
+    assert mujoco.get_mju_user_warning() is None

@@ -8,7 +8,7 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def is_simulator(env: gym.Env) -> bool:
 def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
     """The environment without its time limit, which `EnvBatch` keeps instead."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # about newer versions of the id
+        with _quietly(spec):
             return gym.make(spec, max_episode_steps=-1, disable_env_checker=True, **kwargs)
     except Exception as error:
         if isinstance(error, AssertionError) and spec.name.startswith(_ROBOTICS):
@@ -102,6 +102,18 @@ def import_module(name: str) -> Any:
     if entry not in sys.path:
         sys.path.append(entry)
     return found
+
+
+@contextlib.contextmanager
+def _quietly(spec: EnvSpec) -> Iterator[None]:
+    """Gymnasium warns of newer ids, and MuJoCo of Gymnasium's models, in a log file of its own."""
+    with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as restore:
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+            import mujoco
+
+            restore.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(lambda _: None)
+        yield
 
 
 def _is_retired(spec: EnvSpec) -> bool:
