@@ -76,6 +76,8 @@ def finetune(
             eval_episodes=eval_episodes or (10 if task.simulator else 5),
             compile=compile,
         )
+        if plan.recipe.offline_share:
+            _refuse_unlabelled(examination.setting, diagnosis)
         if not examination.episodes:
             examination.play(plan.eval_episodes)
         trainer = Trainer(examination.setting, plan, examination.episodes, notes)
@@ -93,6 +95,18 @@ def _diagnosis(examination: Examination, *, required: bool) -> tuple[Diagnosis |
         if required:
             raise
         return None, [f"There is no diagnosis. {error}"]
+
+
+def _refuse_unlabelled(setting: Setting, diagnosis: Diagnosis | None) -> None:
+    """Zeros in place of rewards would teach the critics that half of every batch pays nothing."""
+    dataset = setting.dataset
+    if dataset is None or dataset.rewards is None or dataset.rewards.any():
+        return
+    if diagnosis is None or diagnosis.dataset.mean != 0:
+        raise InputError(
+            f"Every reward in {dataset.name} is zero, and the recipe would train on them. Compute "
+            "them with --reward module:function, or pass --data-return 0 if they are true."
+        )
 
 
 def _refuse_images(task: Task) -> None:

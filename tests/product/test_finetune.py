@@ -156,6 +156,21 @@ def test_a_missing_verdict_stops_auto_but_not_a_named_recipe(tmp_path):
     assert not (tmp_path / "auto").exists()
 
 
+@pytest.mark.parametrize("choice", [{"recipe": "replay"}, {"data_return": 8.0}])
+def test_unlabelled_data_is_not_replayed(choice, tmp_path):
+    data = dial_data(0.8) | {"rewards": np.zeros(2000)}
+    options = RANGE | choice | {"steps": 20, "out": tmp_path}
+    with pytest.raises(advisor.InputError, match="would train on them"):
+        advisor.finetune(small_agent(), data, **options)
+    assert advisor.finetune(small_agent(), data, **options | {"data_return": 0}).recipe == "replay"
+
+
+def test_a_policy_that_has_not_moved_shows_no_gain_or_loss(tmp_path):
+    recipe, agent = advisor.Recipe("idle", warmup_steps=5), small_agent(observations=3)
+    run = advisor.finetune(agent, env="Pendulum-v1", recipe=recipe, steps=5, out=tmp_path)
+    assert len(run.curve) == 2 and (run.stability, run.plasticity) == (0, 0)
+
+
 def test_the_same_seed_gives_the_same_weights(tmp_path):
     for name, seed in ("a", 1), ("b", 1), ("c", 2):
         advisor.finetune(
