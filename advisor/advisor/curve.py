@@ -13,7 +13,7 @@ from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, roll
 
 
 class Curve:
-    """Every evaluation uses the same start states, so that points differ by the policy alone."""
+    """Evaluations reuse the diagnosis's first start states, so points differ by the policy."""
 
     def __init__(self, setting: Setting, folder: RunFolder, episodes: int) -> None:
         self._setting, self._folder, self._episodes = setting, folder, episodes
@@ -29,7 +29,7 @@ class Curve:
             self._kept.setdefault("initial", checkpoint)
             self.keep("last", checkpoint)
         self.steps_spent += sum(len(episode.rewards) for episode in played)
-        returns = returns_of(played) if played else self._play(checkpoint, Stream.EVALUATION)
+        returns = returns_of(played) if played else self._play(checkpoint, Stream.DIAGNOSIS)
         error = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else 0.0
         point = Point(step, float(returns.mean()), float(error), len(returns))
         self.points.append(point)

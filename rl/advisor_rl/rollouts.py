@@ -21,7 +21,6 @@ class Stream(IntEnum):
     RANDOM_POLICY = 1
     CHECKS = 2
     TRAINING = 3
-    EVALUATION = 4
     SELECTION = 5
     DELIVERY = 6
     DISTILLATION = 7
