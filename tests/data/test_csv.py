@@ -115,3 +115,15 @@ def test_thousands_are_read_where_a_decimal_mark_follows(cells, saved):
 def test_whole_number_actions_are_discrete(saved):
     with pytest.raises(InputError, match="discrete"):
         load_dataset(saved("obs,action,reward,done\n0.5,0,1,0\n0.7,1,1,1\n"))
+
+
+def test_lists_of_numpy_scalars(saved):
+    text = 'obs,action,reward,done\n"[np.float32(0.5), np.int64(2)]",[np.float64(-1e-05)],1,1\n'
+    dataset = load_dataset(saved(text))
+    assert (dataset.observations.tolist(), dataset.actions.tolist()) == ([[0.5, 2]], [[-1e-5]])
+
+
+def test_a_pickled_data_frame_is_named_as_one(saved, tmp_path):
+    pd.read_csv(saved(CLEAN)).to_pickle(tmp_path / "steps.pkl")
+    with pytest.raises(InputError, match=r"pickled data frame.*to_parquet"):
+        load_dataset(tmp_path / "steps.pkl")

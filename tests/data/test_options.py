@@ -165,3 +165,20 @@ def test_a_dictionary_that_holds_itself_is_refused():
     source["a"] = source["b"] = source
     with pytest.raises(InputError, match="nested more than 16"):
         load_dataset(source)
+
+
+def test_keys_name_the_parts_that_a_flat_observation_has_joined():
+    source = [episode([1, 2], width=3)]
+    for data in (source, load_dataset(source)):
+        dataset = load_dataset(data, observation_keys=["position", "goal"])
+        arranged = dataset.arranged(Layout.of([("goal", 1), ("position", 2)]), 2)
+        assert arranged.observations.tolist() == [[0.5, 0, 0.25], [1.5, 1, 1.25]]
+        for other in (Layout.plain(3), Layout.of([("goal", 2), ("position", 2)])):
+            with pytest.raises(InputError, match="cannot be split into position, goal"):
+                dataset.arranged(other, 2)
+
+
+def test_a_list_of_steps_is_one_log():
+    columns = flat(three_episodes())
+    steps = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    assert_three_episodes(load_dataset(steps))

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import SAC
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from advisor_rl.data import load_dataset, load_returns
@@ -81,3 +82,11 @@ def test_a_ring_that_shares_its_observations_skips_the_overwritten_row(tmp_path)
     live = ~rows.terminals
     assert (rows.next_observations[live] - rows.observations[live] == [0, 1]).all()
     assert len(rows.rewards) == 12
+
+
+def test_a_buffer_that_a_script_filled_with_the_environments_actions():
+    env = Counter(named=False)
+    buffer = ReplayBuffer(10, env.observation_space, env.action_space)
+    for action in (1.0, 4.0):
+        buffer.add(np.zeros(2), np.zeros(2), np.array([action]), action, action == 4, [{}])
+    assert load_dataset(buffer).actions.tolist() == [[1], [4]]

@@ -68,6 +68,8 @@ class Dataset:
     reference_scores: tuple[float, float] | None = None
     notes: tuple[str, ...] = ()
     """What the reader noticed and what it did about it, a sentence each."""
+    joined_keys: tuple[str, ...] = ()
+    """The parts that the user says one flat observation holds. Their widths come with a layout."""
 
     @property
     def steps(self) -> int:
@@ -84,7 +86,7 @@ class Dataset:
 
     def episode_returns(self, lengths: np.ndarray | None = None) -> np.ndarray:
         """The undiscounted float64 return of every episode, or of its first `lengths` steps."""
-        return sum_episodes(self._known_rewards(), self.offsets, lengths)
+        return sum_episodes(self.known_rewards(), self.offsets, lengths)
 
     @property
     def returns(self) -> np.ndarray:
@@ -93,6 +95,8 @@ class Dataset:
 
     def arranged(self, layout: Layout, horizon: int) -> "Dataset":
         """The same data with its observation parts selected and ordered as in `layout`."""
+        if self.joined_keys:
+            return self._named(layout).arranged(layout, horizon)
         if layout == self.layout:
             return self
         columns = self._columns_for(layout)
@@ -108,6 +112,8 @@ class Dataset:
 
     def selected(self, keys: Sequence[str]) -> "Dataset":
         """The same data with only these parts of the observation, in this order."""
+        if not self.layout.named:
+            return replace(self, joined_keys=tuple(keys))
         widths = dict(self.layout.parts)
         if unknown := [key for key in keys if key not in widths]:
             raise InputError(
@@ -139,7 +145,7 @@ class Dataset:
         Without a `horizon` it is the recorded one, or else the length that the longest episodes
         share.
         """
-        rewards, lasts = self._known_rewards(), self.offsets[1:] - 1
+        rewards, lasts = self.known_rewards(), self.offsets[1:] - 1
         horizon = horizon or (self.env and self.env.horizon) or shared_limit(self.lengths)
         terminals = self.terminals.copy()
         if horizon:
@@ -167,13 +173,25 @@ class Dataset:
             observations, self.actions[rows], rewards[rows], following, terminals[rows]
         )
 
-    def _known_rewards(self) -> np.ndarray:
+    def known_rewards(self) -> np.ndarray:
+        """The rewards, for a use that cannot do without them."""
         if self.rewards is None:
             raise InputError(
                 f"{self.name} has no rewards. Name their column with --key rewards=NAME, or "
                 "compute them with --reward module:function."
             )
         return self.rewards
+
+    def _named(self, layout: Layout) -> "Dataset":
+        widths = dict(layout.parts)
+        named = Layout.of((key, widths[key]) for key in self.joined_keys if key in widths)
+        if named.keys != self.joined_keys or named.width != self.layout.width:
+            raise InputError(
+                f"The observations of {self.name} are {self.layout}, which cannot be split into "
+                f"{', '.join(self.joined_keys)}: the policy takes {layout}. Give "
+                "--observation-keys the parts in the order of the columns, or leave it out."
+            )
+        return replace(self, layout=named, joined_keys=())
 
     def _columns_for(self, layout: Layout) -> list[int]:
         """Our column for each of `layout`'s, with -1 for the time left, which is computed."""

@@ -18,6 +18,7 @@ from advisor_rl.data.log import Log
 from advisor_rl.data.names import Names
 from advisor_rl.data.ordering import in_order
 from advisor_rl.data.scalars import checked_rewards
+from advisor_rl.data.vectors import names_joined_parts
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, parsing, read_head
 
@@ -40,18 +41,24 @@ def load_dataset(
         source: a file or folder, the id of a local Minari dataset, a `Dataset`, a
             `minari.MinariDataset`, a mapping of flat arrays or a list of episode mappings.
         keys: the file's names for our columns, such as {"rewards": "r"}.
-        observation_keys: the parts of the observation to keep, in order.
+        observation_keys: the parts of the observation to keep, in order; or, where it is one
+            array, the parts that it holds.
         reward: computes the rewards, in place of any that the data holds.
     """
     if isinstance(observation_keys, str):
         observation_keys = observation_keys.split(",")
+    observation_keys = [key.strip() for key in observation_keys or ()]
     if isinstance(source, Dataset):
         dataset = source.selected(observation_keys) if observation_keys else source
         return _labelled(dataset, reward) if reward else dataset
     with _opened(source, keys or {}) as (log, names):
         if reward:
             names = names.without("rewards")
-        dataset = assemble(log, names, observation_keys)
+        joined = names_joined_parts(names, observation_keys)
+        dataset = assemble(log, names, None if joined else observation_keys)
+    if joined:
+        note = f"The observation is one array, taken to hold {', '.join(observation_keys)}."
+        dataset = replace(dataset.selected(observation_keys), notes=(*dataset.notes, note))
     if reward:
         dataset = _labelled(dataset, reward)
     return replace(dataset, notes=(*dataset.notes, *notes.observe(dataset)))

@@ -56,9 +56,17 @@ def select(names: Names, block: Block, chosen: Sequence[str] | None = None) -> S
     )
 
 
+def names_joined_parts(names: Names, chosen: Sequence[str]) -> bool:
+    """Whether `chosen` names no columns, but an environment's parts that one array has joined."""
+    parts = names.parts("observations")
+    flat = bool(parts) and all(part in (WHOLE, key) for part, key in parts.items())
+    others = set(chosen) - {parts.get(WHOLE)}
+    return flat and bool(others) and others.isdisjoint(names.keys)
+
+
 def _choose(names: Names, parts: Parts, chosen: Sequence[str]) -> Parts:
     choice: Parts = {}
-    for wanted in map(str.strip, chosen):
+    for wanted in chosen:
         found = {
             part: key
             for part, key in parts.items()

@@ -117,6 +117,7 @@ class _Sheet:
         size = 1
         # A spreadsheet's (0.25) is a negative number and no vector.
         if vectors := re.match(r"\s*(\[|\([^)]*, )", text):
+            text = re.sub(r"np\.(float|u?int)\d+", "", text)  # how NumPy 2 prints a list's numbers
             rows = [re.findall(r"[^\s,;\[\]()]+", cell) for cell in text.split(_GLUE)]
             size = len(rows[0])
             for index, row in enumerate(rows):

@@ -36,9 +36,13 @@ def read(contents: Any, name: str, kind: str = "arrays") -> Log:
     fields = _fields(contents)
     if {"pos", "full", "observations", "dones"} <= set(fields):
         return _read_replay_buffer(fields, name)
+    if "_mgr" in fields:
+        raise InputError(f"{name} is a pickled data frame. Save it with to_parquet or to_csv.")
     only = next(iter(fields.values())) if len(fields) == 1 else contents
     if _is_list(only) and all(map(_fields, only)):
         contents, fields = only, {}
+    if _is_list(contents) and len(contents) and all(map(_is_step, contents)):
+        return Log(kind, [_block(contents, name)])
     episodes = list(contents) if _is_list(contents) else _ragged_episodes(fields)
     if episodes is not None:
         blocks = [_block(episode, name) for episode in episodes]
@@ -59,6 +63,13 @@ def _fields(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
     return dict(value) if hasattr(value, "columns") else getattr(value, "__dict__", {})
+
+
+def _is_step(item: Any) -> bool:
+    """An episode has a list of rewards, and a step has one."""
+    entries = item.items() if isinstance(item, Mapping) else ()
+    rewards = [value for key, value in entries if str(key).lower().startswith("rew")]
+    return bool(rewards) and all(np.isscalar(r) or getattr(r, "shape", 0) == () for r in rewards)
 
 
 def _ragged_episodes(fields: Mapping[Any, Any]) -> list[dict[Any, Any]] | None:
@@ -124,11 +135,13 @@ def _read_replay_buffer(buffer: Mapping[str, Any], name: str) -> Log:
     present = {key: buffer[key] for key in wanted if buffer.get(key) is not None}
     arrays = dict(_leaves(present, "", name, 0))
     space = _fields(buffer["action_space"])
+    # Its algorithms store actions in [-1, 1], but scripts that borrow the class do not.
+    scaled = "low" in space and np.abs(arrays["actions"]).max() <= 1.001
 
     def block(env: int) -> Block:
         def column(key: str) -> Column:
             values = arrays[key][order, env]
-            if key == "actions" and "low" in space:  # stored in [-1, 1]
+            if key == "actions" and scaled:
                 low, high = space["low"].reshape(-1), space["high"].reshape(-1)
                 return low + (values + 1) / 2 * (high - low)
             return values
