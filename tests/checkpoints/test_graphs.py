@@ -170,3 +170,10 @@ def test_what_cannot_be_exported_is_refused(checkpoint, tmp_path, monkeypatch):
         with pytest.raises(InputError, match=message):
             export(source, tmp_path / "out" / name)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_program_that_kept_its_examples_batch(tmp_path):
+    module = perceptron(3, 8, 2)
+    torch.export.save(torch.export.export(module, (torch.zeros(5, 3),)), tmp_path / "policy.pt2")
+    checkpoint = bound(tmp_path / "policy.pt2", trust=True, normalizer="none", action_scale="raw")
+    assert_same(checkpoint(X), run(module, X))

@@ -291,3 +291,9 @@ def test_the_public_ppo_hopper_gets_no_verdict_without_its_statistics(real, tmp_
     shutil.copy(real / "zoo/ppo-Hopper-v3/Hopper-v3.zip", tmp_path)
     with pytest.raises(NoVerdictError, match=r"vecnormalize\.pkl.*--normalizer"):
         bound(tmp_path, "Hopper-v5")
+
+
+def test_settings_that_are_numpy_scalars(tmp_path):
+    model = trained(TD3, gamma=np.float32(0.5), policy_delay=np.int64(3))
+    settings = load_checkpoint(saved(model, tmp_path)).settings
+    assert (settings.discount, settings.policy_delay) == (0.5, 3)

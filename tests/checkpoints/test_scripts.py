@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from advisor_rl.checkpoints import load_checkpoint
+from advisor_rl.checkpoints.normalizers import best_observations
+from advisor_rl.data import load_dataset
 from advisor_rl.errors import InputError, NoVerdictError
 from support.checkpoints import (
     HIGH,
@@ -189,3 +191,42 @@ def test_cleanrls_ppo_is_incomplete(tmp_path):
     exact = bound(path, normalizer=tmp_path / "statistics.npz")
     assert_same(exact(X), run(actor, (X - X.mean(0)) / X.std(0)))
     assert not exact.unproved
+
+
+@pytest.mark.parametrize("config", [{"frac": 0.5, "discount": 0.5}, {}])
+def test_corls_bc_is_normalised_by_its_best_episodes(config, tmp_path):
+    # Of 32 episodes of 8 steps, the first 16 are paid sooner, and the others more.
+    episode, step = np.divmod(np.arange(len(X)), 8)
+    rewards = np.where(episode < 16, step == 0, 2 * (step == 7)) * (1 + episode / 100)
+    kept = X[episode < 16] if config else X[episode >= 29]
+    actor = perceptron(3, 16, 16, 2)
+    expected = 2 * np.tanh(run(actor, (X - kept.mean(0)) / (kept.std(0) + 1e-3)))
+    data = {"observations": X, "actions": expected, "rewards": rewards, "terminals": step == 7}
+    content = {"actor": named(actor, "net"), "actor_optimizer": stepped(actor), "total_it": 1}
+    checkpoint = bound(write(tmp_path, content, **config), symmetric, load_dataset(data))
+    assert_same(checkpoint(X), expected)
+    assert "best episodes" in facts(checkpoint)["normaliser"].value
+
+
+def test_corls_bc_ranks_pieces_of_a_thousand_steps_without_those_that_timed_out():
+    step = np.arange(3000.0)
+    columns = {"observations": step, "actions": -step, "rewards": step}
+    data = load_dataset(columns | {"timeouts": step % 1000 == 999})
+    assert best_observations(data, 0.1, 0.99).ravel().tolist() == [*range(1001, 1999), 2000, 2001]
+
+
+@pytest.mark.parametrize("prefix", ["", "obs_", "state_"])
+def test_statistics_saved_by_torch(prefix, tmp_path):
+    actor, mean, std = perceptron(3, 8, 2), torch.tensor(X.mean(0)), torch.tensor(X.std(0))
+    torch.save({f"{prefix}mean": mean, f"{prefix}std": std}, tmp_path / "statistics.pt")
+    path = write(tmp_path, td3_bc(actor))
+    checkpoint = bound(path, symmetric, normalizer=tmp_path / "statistics.pt")
+    assert_same(checkpoint(X), 2 * np.tanh(run(actor, (X - X.mean(0)) / X.std(0))))
+
+
+def test_what_else_is_saved_with_cleanrls_networks_is_no_critic(tmp_path):
+    scale = {"action_scale": torch.ones(2), "action_bias": torch.zeros(2)}
+    actor = cleanrl(perceptron(3, 8, 8, 2), "fc1", "fc2", "fc_mu") | scale
+    critic = cleanrl(CRITICS[0], "fc1", "fc2", "fc3")
+    checkpoint = load_checkpoint(write(tmp_path, (actor, critic, {"step": 3}, 0.2)))
+    assert checkpoint.format == "CleanRL DDPG"

@@ -47,6 +47,8 @@ class Unknowns:
     """Whether the second half of the output may be a log-std."""
     critic_in_env_units: bool = False
     """Whether the critic still takes the environment's actions, for want of their scale."""
+    best_episodes: tuple[float, float] | None = None
+    """The share of the dataset that training kept, and the discount by which it ranked episodes."""
     keys_given: bool = False
     """Whether the user has said in which order the parts of an observation are joined."""
     last_inputs: np.ndarray | None = None

@@ -28,6 +28,7 @@ FIXES = {
 }
 _WORDING = {
     (NORMALISER, "dataset"): "the dataset's mean and standard deviation",
+    (NORMALISER, "best"): "the mean and standard deviation of the dataset's best episodes",
     (SCALING, "bounds"): "stretched from ±1 to the bounds",
     (SCALING, "unit"): "left within ±1",
     (SCALING, "raw"): "the output as it is",

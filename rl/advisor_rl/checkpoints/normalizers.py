@@ -1,6 +1,7 @@
 """Observation statistics that are kept outside a checkpoint."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from advisor_rl.actor import Normalizer
+from advisor_rl.checkpoints.torch_files import read_torch
+from advisor_rl.data.dataset import Dataset
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, open_zip, parsing, read_head
 from advisor_rl.layout import TIME_LEFT, Layout
-from advisor_rl.pickles import Record, load_inert
+from advisor_rl.pickles import Record
 
 _DATASET_EPSILON = 1e-3  # what CORL and d3rlpy add to the standard deviation
 _VARIANCE_EPSILON = 1e-8  # Stable-Baselines3's and Gymnasium's
 _ROWS = 2**16
+_CORL_EPISODE_STEPS = 1000
 
 
 def attributes(value: Any) -> Mapping[str, Any]:
@@ -32,17 +36,33 @@ def dataset_normalizer(observations: np.ndarray) -> Normalizer:
     return Normalizer(mean, np.sqrt(variance) + _DATASET_EPSILON)
 
 
+def best_observations(dataset: Dataset, share: float, discount: float) -> np.ndarray:
+    """The observations on which CORL's BC trains.
+
+    D4RL hands it no step that timed out, and it cuts what is left at terminals and after 1,000
+    steps, so its episodes drift against the true ones.
+    """
+    rows = np.delete(np.arange(dataset.steps), dataset.offsets[1:][~dataset.terminated] - 1)
+    runs = np.split(rows, np.flatnonzero(dataset.terminals[rows]) + 1)
+    size = _CORL_EPISODE_STEPS
+    pieces = [run[i : i + size] for run in runs for i in range(0, len(run), size)]
+    pieces = [p for p in pieces if len(p) == size or dataset.terminals[p[-1]]] or [rows]
+    rewards = dataset.known_rewards()
+    pieces.sort(key=lambda piece: -rewards[piece] @ discount ** np.arange(len(piece)))
+    return dataset.observations[np.concatenate(pieces[: max(1, int(share * len(pieces)))])]
+
+
 def read_statistics(path: Path) -> Mapping[str, Any]:
-    """The fields of a pickled VecNormalize, or of an npz, JSON or pickle file of moments."""
+    """The fields of a pickled VecNormalize, or of an npz, JSON, torch or pickle file of moments."""
     head = read_head(path)
     with parsing(path, "observation statistics"):
         if head.startswith(ZIP_MAGIC):
-            with open_zip(path), np.load(path, allow_pickle=False) as arrays:
-                return dict(arrays)
+            with open_zip(path) as archive, np.load(path, allow_pickle=False) as arrays:
+                if all(name.endswith(".npy") for name in archive.namelist()):
+                    return dict(arrays)
         if head.lstrip().startswith(b"{"):
             return json.loads(path.read_bytes())
-        with path.open("rb") as stream:
-            return attributes(load_inert(stream, path))
+        return attributes(read_torch(path.read_bytes(), path))
 
 
 def normalizer_from(fields: Mapping[str, Any], layout: Layout | None) -> Normalizer | None:
@@ -72,7 +92,8 @@ def normalizer_from(fields: Mapping[str, Any], layout: Layout | None) -> Normali
 
 
 def _moments(source: Any, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
-    fields = attributes(source)
+    named = attributes(source).items()
+    fields = {re.sub(r"^(obs|observation|state)s?_", "", str(key)): value for key, value in named}
     if "mean" not in fields or not {"std", "var"} & set(fields):
         raise InputError(
             "The --normalizer file holds no observation statistics. "

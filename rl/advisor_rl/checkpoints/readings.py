@@ -18,7 +18,7 @@ from advisor_rl.checkpoints.checkpoint import (
     Unknowns,
 )
 from advisor_rl.checkpoints.layers import taking_unit_actions
-from advisor_rl.checkpoints.normalizers import dataset_normalizer
+from advisor_rl.checkpoints.normalizers import best_observations, dataset_normalizer
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.envs.task import Task
 from advisor_rl.errors import InputError
@@ -71,8 +71,8 @@ def _possible(
     choices = dict(checkpoint.unknowns.choices)
     if "bounds" in choices.get(SCALING, ()) and not np.isfinite([task.low, task.high]).all():
         raise InputError(f"{task.name}'s actions have no bounds. Give --action-scale unit or raw.")
-    if dataset is None and "dataset" in choices.get(NORMALISER, ()):
-        if choices[NORMALISER][0] == "dataset":
+    if dataset is None and NORMALISER in choices:
+        if choices[NORMALISER][0] != "none":
             raise InputError(
                 f"{checkpoint.name} is normalised by its training data, which was not given. "
                 "Give the data with --data, or the statistics with --normalizer FILE."
@@ -103,6 +103,9 @@ def _readings(
         # The wrappers whose statistics go missing also clip at ±10.
         clip = 10.0 if checkpoint.unknowns.missing else None
         normalizers["dataset"] = replace(dataset_normalizer(dataset.observations), clip=clip)
+    kept = checkpoint.unknowns.best_episodes
+    if dataset is not None and kept and "best" in choices.get(NORMALISER, ()):
+        normalizers["best"] = dataset_normalizer(best_observations(dataset, *kept))
     for combination in product(*choices.values()):
         values, read = dict(zip(choices, combination, strict=True)), checkpoint
         if KEY_ORDER in values:

@@ -1,5 +1,6 @@
 """CleanRL's continuous-action scripts: TD3, DDPG, SAC, PPO and RPO."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,13 @@ _SOURCE = "CleanRL's script"
 
 
 def read(saved: Any, path: Path) -> Checkpoint | None:
-    actor, *critics = saved if isinstance(saved, tuple | list) and saved else [saved]
+    actor, *rest = saved if isinstance(saved, tuple | list) and saved else [saved]
     if not isinstance(actor, dict):
         return None
     if "actor_logstd" in actor and "actor_mean.0.weight" in actor:
         checkpoint = _ppo(actor, path)
     elif "action_bias" in actor and ("fc_mu.weight" in actor or "fc_logstd.weight" in actor):
+        critics = [part for part in rest if isinstance(part, dict) and "fc1.weight" in part]
         checkpoint = _off_policy(actor, critics)
     else:
         return None
@@ -45,7 +47,7 @@ def _ppo(state: State, path: Path) -> Checkpoint:
     )
 
 
-def _off_policy(state: State, critics: list[State]) -> Checkpoint:
+def _off_policy(state: State, critics: Sequence[State]) -> Checkpoint:
     heads = ("fc_mean", "fc_logstd") if "fc_logstd.weight" in state else ("fc_mu",)
     body = [name for name in modules(state) if name not in heads]
     network = read_network(state, [[*body, heads]], "relu")

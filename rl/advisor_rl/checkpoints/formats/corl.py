@@ -35,7 +35,8 @@ def read(saved: Any, path: Path) -> Checkpoint | None:
     config = _config(path.with_name("config.yaml"))
     optimizer = saved.get("actor_optimizer", saved.get("actor_optim"))
     actor, critic = _actor(kind, state, optimizer), _critic(saved)
-    unknowns = Unknowns(_choices(kind, config), critic_in_env_units=True)
+    best = float(config.get("frac", 0.1)), float(config.get("discount", 0.99))
+    unknowns = Unknowns(_choices(kind, config), critic_in_env_units=True, best_episodes=best)
     checkpoint = Checkpoint(actor, format=f"CORL {kind}", unknowns=unknowns)
     if unknowns.choices.get(SCALING) == ("bounds",):
         checkpoint = checkpoint.stating(known(SCALING, "bounds", _SOURCE))
@@ -52,7 +53,10 @@ def read(saved: Any, path: Path) -> Checkpoint | None:
 def _choices(kind: str, config: Config) -> dict[str, tuple[str, ...]]:
     choices: dict[str, tuple[str, ...]] = {}
     if kind != "SAC-N" and config.get("normalize") != "false":
-        choices[NORMALISER] = ("dataset",) if config else ("dataset", "none")
+        # BC drops all but its best episodes before it takes the statistics.
+        likeliest = "best" if kind == "BC" and float(config.get("frac", 0)) < 1 else "dataset"
+        others = () if config else ("dataset", "none")
+        choices[NORMALISER] = tuple(dict.fromkeys((likeliest, *others)))
     if kind == "SAC-N" and config.get("max_action") != "1.0":  # an option there, 1 by default
         choices[SCALING] = ("unit", "bounds")
     elif kind not in ("SAC-N", "AWAC"):

@@ -1,9 +1,12 @@
 """What ONNX graphs and torch programs share: they compute everything themselves."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from advisor_rl.checkpoints.checkpoint import NORMALISER, SCALING, Checkpoint, Unknowns
 from advisor_rl.checkpoints.facts import described, known
@@ -22,6 +25,15 @@ def chosen_output(names: Sequence[str], wanted: str | None, path: Path) -> int:
         return int(str(wanted))
     cause = f"has {len(names)} outputs" if wanted is None else f"has no output {wanted!r}"
     raise InputError(f"{path} {cause}. Give --policy-output the action's: {', '.join(names)}.")
+
+
+def in_batches(
+    run: Callable[[np.ndarray], np.ndarray], observations: np.ndarray, size: int
+) -> np.ndarray:
+    """For a graph that takes exactly `size` rows. The last batch is filled by repeating rows."""
+    rows = np.atleast_2d(observations)
+    batches = np.resize(rows, (math.ceil(len(rows) / size), size, rows.shape[1]))
+    return np.concatenate([run(batch).reshape(size, -1) for batch in batches])[: len(rows)]
 
 
 def as_checkpoint(

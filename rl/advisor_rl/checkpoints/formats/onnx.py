@@ -107,10 +107,7 @@ class _Graph:
         rows = np.atleast_2d(observations)
         size = max(math.prod(part.batch) for part in self._parts)
         size = size if size > 0 else len(rows)
-        # A fixed batch is filled by repeating rows.
-        batches = np.resize(rows, (math.ceil(len(rows) / size), size, rows.shape[1]))
-        actions = [self._run(self._feed(batch)).reshape(size, -1) for batch in batches]
-        return np.concatenate(actions)[: len(rows)]
+        return graphs.in_batches(lambda batch: self._run(self._feed(batch)), rows, size)
 
     def _feed(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         return {

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import GraphModule
 
 from advisor_rl.checkpoints.callables import action_array
 from advisor_rl.checkpoints.checkpoint import Checkpoint
@@ -54,15 +55,28 @@ def read(archive: zipfile.ZipFile, path: Path, options: LoadOptions) -> Checkpoi
     return graphs.as_checkpoint(policy, kind, description)
 
 
+def _fixed_batch(module: Any) -> int:
+    """Unless it is told otherwise, torch.export keeps the size of its example's batch."""
+    nodes = module.graph.find_nodes(op="placeholder") if isinstance(module, GraphModule) else ()
+    shape: Any = getattr(nodes[0].meta.get("val"), "shape", ()) if len(nodes) == 1 else ()
+    return shape[0] if len(shape) == 2 and isinstance(shape[0], int) else 0
+
+
 class _Program:
     def __init__(
         self, module: Any, load: Callable[[], Any], output: str | None, path: Path
     ) -> None:
         self._module, self._load, self._output, self._path = module, load, output, path
         self._dtype = next((weight.dtype for weight in module.parameters()), torch.float32)
+        self._batch = _fixed_batch(module)
+
+    def __call__(self, observations: Any) -> np.ndarray:
+        if self._batch < 2:
+            return self._run(observations)
+        return graphs.in_batches(self._run, observations, self._batch)
 
     @torch.no_grad()
-    def __call__(self, observations: Any) -> np.ndarray:
+    def _run(self, observations: Any) -> np.ndarray:
         result = self._module(self._tensors(observations))
         if isinstance(result, tuple | list):
             result = {str(i): item for i, item in enumerate(result)}

@@ -173,9 +173,9 @@ def _off_policy(archive: Archive, state: State, activation: str, bounds: ActionS
 
     rate = data["learning_rate"] if isinstance(data["learning_rate"], float) else None
     settings = AgentSettings(
-        discount=float(data["gamma"]),
-        polyak=float(data["tau"]) / data.get("target_update_interval", 1),
-        batch_size=int(data["batch_size"]),
+        discount=float(archive.value("gamma")),
+        polyak=float(archive.value("tau") / (archive.value("target_update_interval") or 1)),
+        batch_size=int(archive.value("batch_size")),
         actor_lr=rate or layers.learning_rate(optimizer, _DEFAULTS.actor_lr),
         critic_lr=rate or layers.learning_rate(critic_optimizer, _DEFAULTS.critic_lr),
     )
@@ -212,9 +212,9 @@ def _td3_settings(archive: Archive, settings: AgentSettings) -> AgentSettings:
     return replace(
         settings,
         actor_critics="first",
-        policy_delay=int(archive.data["policy_delay"]),
-        target_noise=float(archive.data["target_policy_noise"]),
-        target_noise_clip=float(archive.data["target_noise_clip"]),
+        policy_delay=int(archive.value("policy_delay")),
+        target_noise=float(archive.value("target_policy_noise")),
+        target_noise_clip=float(archive.value("target_noise_clip")),
         exploration_noise=float(np.mean(noise.get("_sigma", settings.exploration_noise))),
     )
 
