@@ -14,7 +14,7 @@ from advisor.options import Options
 from advisor.recommendation import Recommendation, recommend
 from advisor.score_ranges import IMPLIED, margin_rule, statistics_errors
 from advisor.trials import holds_returns, read_returns
-from advisor_evaluation import MarginRule, ScoreRange, Verdict, compare
+from advisor_evaluation import MarginRule, ScoreRange, Verdict, compare, success_range
 from advisor_evaluation.samples import as_returns
 from advisor_rl.data import Dataset, load_returns
 from advisor_rl.errors import InputError, NoVerdictError, ReturnsOnlyError
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _WITHOUT_ROLLOUTS = {"score_range", "margin", "alpha", "test", "keys", "observation_keys", "reward"}
 _WITHOUT_ROLLOUTS |= {"seed", "device"}
+_SUBTASKS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +90,7 @@ def diagnose_returns(
     exact = isinstance(data, int | float | np.number)
     if _is_path(data) and holds_returns(data):
         data = read_returns(data, column=data_column, option="--data-column")
-    elif _is_path(data) or isinstance(data, Dataset | Mapping):
+    elif _is_path(data) or isinstance(data, Dataset | Mapping) or _holds_episodes(data):
         try:
             data, findings = comparability.dataset_returns(dataset_from(data, given))
         except ReturnsOnlyError:
@@ -97,7 +98,9 @@ def diagnose_returns(
     with statistics_errors():
         trials, data = as_returns(trials, "trials"), as_returns(data, "dataset's returns")
         _refuse_mixed_measures(trials, data)
-        rule = margin_rule(given, data, trials=trials)
+        # A success rate that is given as one number sets no scale of its own.
+        rate = exact and 0 <= data[0] <= 1 and success_range(trials, [1])
+        rule = margin_rule(given, np.ones(1) if rate else data, trials=trials)
         verdict = compare(trials, data, rule, exact_dataset=exact)
     comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
     return Diagnosis.of(
@@ -115,12 +118,18 @@ def _refuse_mixed_measures(trials: np.ndarray, data: np.ndarray) -> None:
         (trials, data, ("The trials", "the data")),
         (data, trials, ("The data's episodes", "the trials")),
     ):
-        if set(flags) == {0, 1} and np.any(returns % 1) and not 0 <= returns.mean() <= 1:
+        # Small whole numbers may count subtasks, of which one side never does more than one.
+        counts = not np.any(returns % 1) and abs(returns.mean()) <= _SUBTASKS
+        if len(flags) > 1 and success_range(flags) and not (counts or 0 <= returns.mean() <= 1):
             raise NoVerdictError(
                 f"{names[0]} score 0 or 1, as successes do, but the mean of {names[1]} is "
                 f"{returns.mean():,.4g}. Give the same measure for both, with --column or "
                 "--data-column."
             )
+
+
+def _holds_episodes(source: Any) -> bool:
+    return isinstance(source, list | tuple) and any(isinstance(e, Mapping) for e in source[:1])
 
 
 def _is_path(source: Any) -> bool:

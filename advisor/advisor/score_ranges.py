@@ -66,7 +66,9 @@ def margin_rule(
 
 
 def _implied(margin: float | None, middle: float) -> ScoreRange:
-    if margin is None or not 0 < margin < np.inf:
+    if margin and not 0 < margin < np.inf:
+        raise InputError(f"The margin is {margin:g}. Give a finite return of 0 or more.")
+    if not margin:
         raise NoScoreRangeError(
             "The margin is 5% of the task's score range, which is not known here. Pass "
             "--score-range LOW HIGH with the returns of a useless and of an expert policy."

@@ -25,8 +25,10 @@ _OUTCOME = r"success(es|ful)?|succeeded|outcome|results?"
 _NAMES = (r"returns?|r", r"rewards?|rew|scores?", _OUTCOME)  # in order of preference
 _FILLER = r"(ep|episode|episodic|trial|task|total|sum|cumulative|is|policy|demo|dataset|eval) "
 _COUNTER = r"(trial|episode|ep|run|attempt|rollout|demo)s?( (id|no|nr|num|number))?|id|index|no|#"
+_GROUP = r"policy|method|agent|algo(rithm)?|model|checkpoint|controller"
 _NOT_RETURNS = rf"{_COUNTER}|.*\b(seed|length|steps?|time|duration|cost|loss|errors?|fail\w*)\b.*"
-_SUMMARY = r"(\w+ )?(mean|average|avg|total|sum|median|std|sd|stdev|min|max|count|rate)( \w+)?"
+_SUMMARY = r"(\w+ )?(mean|average|avg|total|sum|median|std|sd|stdev|min|max|count|rate)"
+_EXTENT = r"( \w+| (of|over|n) \d+( \w+)?)?"  # as in "Mean of 20 trials"
 _YES = ("yes", "y", "true", "success", "successful", "succeeded", "pass", "passed", "ok", "✓", "✔")
 _NO = ("no", "n", "false", "fail", "failed", "failure", "unsuccessful", "✗", "✘")
 _WORDS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
@@ -204,8 +206,8 @@ def _episodes(lines: list[str], layout: _Layout) -> list[_Row]:
                 f"Line {row.line} has more cells than the header has names. "
                 "Name every column, and write decimals with a point."
             )
-        if counter is None or not re.search(r"\d", row[counter]):
-            labels = [at for at in row.named(_SUMMARY) if at != index]
+        labels = [at for at in row.named(_SUMMARY + _EXTENT) if at != index]
+        if counter is None or counter in labels or not re.search(r"\d", row[counter]):
             if labels and counter is not None:
                 continue
             if labels:
@@ -215,6 +217,9 @@ def _episodes(lines: list[str], layout: _Layout) -> list[_Row]:
         episodes.append(row)
     if not episodes:
         raise _TableError("It has no rows of returns. Add one row per episode.")
+    for at in header.named(_GROUP):
+        if other := next((row for row in episodes if row[at] not in ("", rows[0][at])), None):
+            raise other.refusal(at, f"unlike {rows[0][at][:40]!r} above. Keep one policy a file.")
     if counter is None:
         _check_last_row(episodes, index)
     return episodes
@@ -245,6 +250,9 @@ def _check_meaning(rows: list[_Row], layout: _Layout, option: str) -> None:
                 "It seems to hold a reward for each step. Give one row per episode or, "
                 f"if it has that, confirm the column with {option}."
             )
+    decimals = len(rows) > 2 and all("." in row[index] for row in rows[1:])
+    if decimals and not header.line and rows[0][index] == "0":
+        raise rows[0].refusal(index, "which may be pandas' header. Head the column 'return'.")
     # "success" above "fail" may be a trial, and "failed" above "yes" may be a name.
     first, rest = (header, rows) if header.line else (rows[0], rows[1:])
     spelled = [bool(re.match("(un)?succe|fail|pass|ok", row[index])) for row in (first, *rest)]

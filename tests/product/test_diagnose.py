@@ -132,9 +132,32 @@ def test_returns_are_read_from_data_that_cannot_be_trained_on():
     assert (found.regime, round(found.dataset.mean)) == ("superior", 3)
 
 
-def test_successes_are_not_compared_with_returns():
+@pytest.mark.parametrize(
+    ("trials", "data"),
+    [([1, 1, 0], [120.5, 98.1]), ([1, 1, 0], [80, 90]), ([82.5, 91], [True, True])],
+)
+def test_successes_are_not_compared_with_returns(trials, data):
     with pytest.raises(advisor.NoVerdictError, match="same measure"):
-        advisor.diagnose_returns([1, 1, 0], [120.5, 98.1], score_range=(0, 200))
+        advisor.diagnose_returns(trials, data, score_range=(0, 200))
+
+
+def test_a_few_subtasks_are_not_taken_for_successes():
+    assert advisor.diagnose_returns([0, 1] * 5, [4, 3], score_range=(0, 4)).regime == "inferior"
+
+
+def test_successes_against_a_given_rate_need_no_range():
+    found = advisor.diagnose_returns([1] * 19 + [0], 0.5)
+    assert (found.regime, found.margin) == ("superior", 0.05)
+
+
+def test_trials_against_a_list_of_episodes():
+    episode = {"observations": np.arange(4.0), "actions": np.zeros(3), "rewards": np.ones(3)}
+    assert advisor.diagnose_returns([8, 9], [episode], margin=1).dataset.mean == 3
+
+
+def test_a_negative_margin_is_named():
+    with pytest.raises(advisor.InputError, match="margin is -1"):
+        advisor.diagnose_returns([8, 9], [3, 4], margin=-1)
 
 
 def test_the_library_is_silent_and_leaves_global_state_alone(capfd, tmp_path):
