@@ -36,6 +36,12 @@ def test_hovering_that_outscores_success_is_not_superior():
             diagnose(STAY, data, env, (0, 25))
 
 
+def test_a_terminal_that_pays_best_stands_in_for_success():
+    env = line(50, pay=lambda env: 0.5 if env.x > 1 else 0.3, stop=lambda env: env.x >= 5)
+    with pytest.raises(NoVerdictError, match="Return and success disagree"):
+        diagnose(STAY, collect(env, WALK), env, (0, 25))
+
+
 @either
 def test_placeholder_rewards_get_no_verdict_but_a_given_return_does(simulator):
     env = line(pay=at_goal, stop=at_goal)

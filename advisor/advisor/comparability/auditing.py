@@ -38,8 +38,10 @@ def audit(
         findings += rewards.compare_success(refined, episodes)
         if not refined.basis.replayed:
             findings += known_changes(refined)
-            findings += rewards.running_totals(refined, episodes) or rewards.compare_like_steps(
-                refined, episodes
+            findings += (
+                rewards.running_totals(refined, episodes)
+                or rewards.sparse_levels(refined, episodes)
+                or rewards.compare_like_steps(refined, episodes)
             )
     refuse_unbounded(findings)
     return Audit(tuple(findings), exact)

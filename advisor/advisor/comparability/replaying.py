@@ -6,7 +6,7 @@ import numpy as np
 
 from advisor.comparability.continuity import spread
 from advisor.comparability.findings import GIVE_RETURN, Finding
-from advisor.comparability.scoring import looks_timed, steps_to_terminal
+from advisor.comparability.scoring import looks_timed, steps_to_terminal, with_terminals
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.envs.replay import Replay, Replayed
 
@@ -36,7 +36,8 @@ class Sampled:
 def replay_sample(replay: Replay, dataset: Dataset, horizon: int, seed: int) -> Sampled:
     """Replay a sample of the steps within the horizon, of a size that the data does not change."""
     rng = np.random.default_rng(seed)
-    lengths = np.minimum(dataset.lengths, horizon)
+    unpaid = dataset.terminated & ~dataset.complete  # whose last reward the log may have lost
+    lengths = (dataset.lengths - unpaid).clip(1, horizon)
     starts, count = dataset.offsets[:-1], len(lengths)
     if replay.in_order:
         order = rng.permutation(count)
@@ -137,6 +138,8 @@ def compare_ends(
     dataset: Dataset, sampled: Sampled, horizon: int, name: str
 ) -> tuple[Dataset, list[Finding]]:
     """Make the terminals say where the simulator ends an episode."""
+    if sampled.replayed.terminated is None:
+        return dataset, []
     lengths, flagged = steps_to_terminal(dataset)
     ends = dataset.offsets[:-1] + lengths - 1
     known = sampled.replayed.known
@@ -181,7 +184,7 @@ def compare_ends(
         fix = f"{_SAME_ENV} (--env-kwargs), or {GIVE_RETURN}."
         at_stake = dataset.episode_returns(np.minimum(lengths, horizon)).mean()
         findings.append(Finding.shifting("stopping", message, fix, -at_stake))
-    return replace(dataset, terminals=terminals), findings
+    return with_terminals(dataset, terminals), findings
 
 
 def _interleave(kept: np.ndarray, lengths: np.ndarray) -> np.ndarray:

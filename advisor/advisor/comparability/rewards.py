@@ -23,12 +23,22 @@ class _Steps(NamedTuple):
     rewards: np.ndarray
     episodes: np.ndarray
 
-    def nearest(self, others: "_Steps") -> tuple[np.ndarray, np.ndarray]:
-        """For each step, the distance and the row of the closest one in another episode."""
+    def distances(self, others: "_Steps") -> np.ndarray:
+        """From each step to each of the others, and infinite within an episode."""
         a, b = self.features, others.features
         squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
         squares[self.episodes[:, None] == others.episodes] = np.inf
-        return np.sqrt(squares.min(axis=1).clip(0) / a.shape[1]), squares.argmin(axis=1)
+        return np.sqrt(squares.clip(0) / a.shape[1])
+
+    def nearest(self, others: "_Steps") -> tuple[np.ndarray, np.ndarray]:
+        """For each step, the distance and the row of the closest of the others."""
+        distances = self.distances(others)
+        return distances.min(axis=1), distances.argmin(axis=1)
+
+    def misfit(self, others: "_Steps", radii: np.ndarray) -> np.ndarray:
+        """How far each step's reward is from every reward that the others get around it."""
+        around = self.distances(others) <= radii[:, None]
+        return np.where(around, abs(self.rewards[:, None] - others.rewards), np.inf).min(axis=1)
 
     def subset(self, rows: np.ndarray) -> "_Steps":
         return _Steps(*(each[rows] for each in self))
@@ -71,7 +81,10 @@ def compare_like_steps(comparison: Comparison, episodes: Sequence[Episode]) -> l
     noise = max(each.mean() for each in controls if len(each))
     recorded, paid = queries.rewards[alike], played.rewards[matches[alike]]
     noise += 1e-3 * abs(recorded).mean()
-    differs = abs(paid - recorded) > 3 * noise
+    # Like steps can lie on either side of a threshold in one rule. Steps around them then show it.
+    radii = 2 * distances[alike] + 1e-3
+    sides = (queries.subset(alike), played), (played.subset(matches[alike]), logged)
+    differs = np.min([steps.misfit(others, radii) for steps, others in sides], axis=0) > 3 * noise
     if differs.sum() < _MATCHES or abs((paid - recorded).mean()) <= 2 * noise:
         return []
     length = comparison.basis.scored.lengths.mean()
@@ -113,6 +126,30 @@ def running_totals(comparison: Comparison, episodes: Sequence[Episode]) -> list[
     return [Finding.shifting("reward", message, REWARD_FIX, shift)]
 
 
+def sparse_levels(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
+    """A reward of two levels on both sides, but not the same two, as -1 and 0 for 0 and 1."""
+    task, dataset = comparison.task, comparison.dataset
+    assert comparison.basis is not None and dataset.rewards is not None
+    logged = np.array([dataset.rewards.min(), dataset.rewards.max()])
+    paid = np.unique(np.concatenate([episode.rewards for episode in episodes]))
+    if len(paid) != 2 or not np.ptp(logged) or not np.isin(dataset.rewards, logged).all():
+        return []
+    # A bonus on one side and a penalty on the other may be one rule; they start at other ranks.
+    firsts = dataset.rewards[dataset.offsets[:-1]], [episode.rewards[0] for episode in episodes]
+    if (np.median(firsts[0]) > logged[0]) != (np.median(firsts[1]) > paid[0]):
+        return []
+    if np.allclose(logged, paid, rtol=1e-4):
+        return []
+    scale, offset = np.polyfit(logged, paid, 1)
+    length = comparison.basis.scored.lengths.mean()
+    shift = (scale - 1) * comparison.returns.mean() + offset * length
+    message = (
+        f"{task.name} pays {paid[0]:g} or {paid[1]:g} where {dataset.name} records {logged[0]:g} "
+        f"or {logged[1]:g}: their reward rules differ."
+    )
+    return [Finding.shifting("reward", message, REWARD_FIX, shift)]
+
+
 def compare_success(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
     """Success that is not paid, and returns that rank the two sides against their success."""
     task, dataset = comparison.task, comparison.dataset
@@ -148,15 +185,24 @@ def compare_success(comparison: Comparison, episodes: Sequence[Episode]) -> list
 def _outcomes(
     comparison: Comparison, episodes: Sequence[Episode]
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Success by episode in the data and in the rollouts. A terminal can stand in on one side."""
+    """Success by episode in the data and in the rollouts. A terminal can stand in for it."""
     assert comparison.basis is not None
     dataset, scored = comparison.dataset, comparison.basis.scored
     early = scored.stopped & (scored.lengths < comparison.task.horizon)
     ended = np.array([episode.terminated for episode in episodes])
     reported = any(episode.success is not None for episode in episodes)
     played = np.array([bool(episode.success) for episode in episodes])
+    if dataset.successes is None and not reported:
+        # A terminal that always pays the best reward is a goal; a fall does not.
+        assert dataset.rewards is not None
+        finals = dataset.rewards[dataset.offsets[scored.episodes] + scored.lengths - 1][early]
+        best = dataset.rewards.max()
+        usual = np.median(np.concatenate([episode.rewards for episode in episodes]))
+        if not early.any() or (finals < best).any() or usual >= best - 1e-6 * abs(best):
+            return None
+        return early, ended & np.isclose([episode.rewards[-1] for episode in episodes], best)
     if dataset.successes is None:
-        return (early, played) if reported and early.any() and (played == ended).all() else None
+        return (early, played) if early.any() and (played == ended).all() else None
     logged = dataset.successes[scored.episodes]
     if (scored.lengths < dataset.lengths[scored.episodes])[~scored.stopped].any():
         return None  # success may have come after the horizon

@@ -1,6 +1,6 @@
 """J(π_D)'s sample: which logged episodes count, and how many steps of each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,12 @@ def steps_to_terminal(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     firsts = flags[np.searchsorted(flags, dataset.offsets[:-1])]
     stopped = firsts < dataset.offsets[1:]
     return np.where(stopped, firsts + 1 - dataset.offsets[:-1], dataset.lengths), stopped
+
+
+def with_terminals(dataset: Dataset, terminals: np.ndarray) -> Dataset:
+    """The dataset with other terminals. An episode that gains one is thereby complete."""
+    gained = np.logical_or.reduceat(terminals & ~dataset.terminals, dataset.offsets[:-1])
+    return replace(dataset, terminals=terminals, complete=dataset.complete | gained)
 
 
 def looks_timed(dataset: Dataset) -> bool:
@@ -91,8 +97,9 @@ def _whole(
     dataset: Dataset, lengths: np.ndarray, stopped: np.ndarray, horizon: int | None
 ) -> np.ndarray:
     if horizon is None:
-        return dataset.complete | stopped
-    full = stopped | (lengths >= horizon)
+        return dataset.complete
+    # A terminal is not enough: the episode may lack its beginning or its last reward.
+    full = (stopped & dataset.complete) | (lengths >= horizon)
     whole = full | dataset.complete
     if not whole.any():
         return lengths >= _NEARLY * horizon
@@ -144,7 +151,7 @@ def _partials(
     rewards = _rewards(dataset)
     lasts = dataset.offsets[partial] + lengths[partial] - 1
     won = (rewards[lasts] == rewards.max()) & (rewards[lasts] > rewards[lasts - 1])
-    won &= (lengths[partial] > 1) & (lasts < dataset.steps - 1)
+    won &= (lengths[partial] > 1) & (lasts < dataset.steps - 1) & ~dataset.terminals[lasts]
     if not won.any():
         return [Finding("partial", message)]
     message += f" But {won.sum():,} of them end on the highest reward, as if on success."

@@ -8,7 +8,7 @@ import numpy as np
 from advisor.comparability.comparison import Comparison, scored_comparison
 from advisor.comparability.continuity import check_boundaries
 from advisor.comparability.findings import GIVE_RETURN, Finding, refuse_unbounded
-from advisor.comparability.scoring import looks_timed, steps_to_terminal
+from advisor.comparability.scoring import looks_timed, steps_to_terminal, with_terminals
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.rollouts import Episode
 
@@ -32,7 +32,7 @@ def refine(comparison: Comparison, episodes: Sequence[Episode]) -> Comparison:
         refuse_unbounded(boundaries)
         learned += boundaries
     if change := _terminals(dataset, episodes, task.horizon, basis.replayed):
-        dataset = replace(dataset, terminals=change[0])
+        dataset = with_terminals(dataset, change[0])
         learned.append(Finding("stopping", f"{task.name} {change[1]}."))
     starts = np.array([episode.observations[0] for episode in episodes])
     random_starts = basis.random_starts or len(np.unique(starts, axis=0)) == len(starts) >= 8
@@ -92,9 +92,13 @@ def _terminals(
         if best > dataset.rewards.min() and (paid & ~dataset.terminals).any():
             return dataset.terminals | paid, f"stops at a reward of {best:g}, and so does scoring"
 
-    unflagged = ~flagged & (lengths < horizon) & dataset.complete
-    ends_early = not replayed and any(len(e.rewards) < horizon for e in episodes)
-    if ends_early and unflagged.any() and not flagged.any() and np.ptp(lengths) > 0:
+    short = [e for e in episodes if len(e.rewards) < horizon]
+    # An environment may truncate by a rule of its own. Then only the last episode can be partial.
+    truncates = any(not e.terminated for e in short)
+    whole = dataset.complete | (truncates & (ends < ends[-1]))
+    unflagged = ~flagged & (lengths < horizon) & whole
+    unmarked = short and not replayed and not flagged.any()
+    if (truncates or unmarked) and unflagged.any() and np.ptp(lengths) > 0:
         terminals = dataset.terminals.copy()
         terminals[ends[unflagged]] = True
         return terminals, f"ends episodes early, so the short ones of {dataset.name} count as whole"

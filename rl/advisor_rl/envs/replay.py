@@ -1,7 +1,7 @@
 """Taking logged steps again in a simulator, to see what it pays for them and where they lead."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from advisor_rl.envs.observations import flatten
 from advisor_rl.rollouts import Stream, episode_seeds, random_policy
 
 _PROBE_STEPS = 40
+_CONTROL_STEPS, _CONTROLS = 4_000, 10
 _VELOCITY_CLIP = 10.0
 _TOLERANCE = 0.02
 """How closely a simulator must repeat its own steps, as a share of their usual size."""
@@ -29,7 +30,8 @@ class Replayed(NamedTuple):
     rewards: np.ndarray
     next_observations: np.ndarray | None
     """None where the reward rule was applied without any physics."""
-    terminated: np.ndarray
+    terminated: np.ndarray | None
+    """None where chance decides."""
     impossible: int = 0
     """How many of the observations the simulator can never give."""
 
@@ -53,13 +55,28 @@ class StateReplay:
         starts = np.isin(rows, dataset.offsets) & self.in_order
         observations, actions = dataset.observations[rows], dataset.actions[rows]
         clipped = actions.clip(self.task.low, self.task.high)
-        replays = [self.steps(observations, clipped, starts)]
+        replay = self._certain_steps if self.in_order else self.steps
+        replays = [replay(observations, clipped, starts)]
         # A file does not say whether the environment received its actions before or after clipping.
         if dataset.rewards is not None and (clipped != actions).any():
-            replays.append(self.steps(observations, actions, starts))
+            replays.append(replay(observations, actions, starts))
             logged = dataset.rewards[rows]
             replays.sort(key=lambda r: (-r.known.sum(), np.nansum(abs(r.rewards - logged))))
         return replays[0]
+
+    def _certain_steps(
+        self, observations: np.ndarray, actions: np.ndarray, starts: np.ndarray
+    ) -> Replayed:
+        """Drop what other seeds change, through noise or through something hidden at reset."""
+        first = self.steps(observations, actions, starts)
+        count = min(_CONTROLS, max(1, _CONTROL_STEPS // len(actions)))
+        for seed in episode_seeds(self.seed, Stream.CHECKS, count):
+            again = replace(self, seed=seed).steps(observations, actions, starts)
+            if not _repeats(again, observations, first.next_observations, first.rewards):
+                return Replayed(np.full(len(actions), np.nan), None, None, first.impossible)
+            if np.any(again.terminated != first.terminated):
+                first = first._replace(terminated=None)
+        return first
 
     def steps(self, observations: np.ndarray, actions: np.ndarray, starts: np.ndarray) -> Replayed:
         count, space = len(actions), self.task.action_space
@@ -69,7 +86,7 @@ class StateReplay:
         for i in np.flatnonzero(finite):
             try:
                 if starts[i]:
-                    self.env.reset(seed=self.seed)
+                    self.env.reset(seed=self.seed + int(i))
                 restored = self.restore(observations[i])
                 impossible += restored is False
                 if restored:
@@ -141,17 +158,19 @@ def _proved_replay(task: Task, env: gym.Env, seed: int) -> Replay | None:
     for restore in restorers:
         replay = StateReplay(task, env, restore, second, in_order=not registry.is_simulator(env))
         again = replay.steps(seen[:-1], actions[: len(paid)], np.arange(len(paid)) == 0)
-        if _repeats(again, seen, rewards):
+        if _repeats(again, seen[:-1], seen[1:], rewards):
             return replay
     return None
 
 
-def _repeats(again: Replayed, observations: np.ndarray, rewards: np.ndarray) -> bool:
-    known = again.known
+def _repeats(
+    again: Replayed, observations: np.ndarray, following: Any, rewards: np.ndarray
+) -> bool:
+    known = again.known & ~np.isnan(rewards)
     if not known.any():
         return False
-    misses = np.nansum(abs(again.next_observations - observations[1:])[known])
-    moves = np.nansum(abs(np.diff(observations, axis=0))[known])
+    misses = np.nansum(abs(again.next_observations - following)[known])
+    moves = np.nansum(abs(following - observations)[known])
     error, size = abs(again.rewards - rewards)[known].sum(), abs(rewards[known]).sum()
     return bool(misses <= _TOLERANCE * moves and error <= _TOLERANCE * size)
 
