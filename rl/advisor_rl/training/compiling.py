@@ -26,7 +26,7 @@ def compile_step(step: Step, *example: Any) -> Step:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     structure = tree_structure(example)
-    scratch = [_scratch(leaf) for leaf in _leaves(example)]
+    scratch: list[Any] = [_scratch(leaf) for leaf in _leaves(example)]
 
     def flat_step(*leaves: Tensor) -> Metrics:
         return step(*tree_unflatten(list(leaves), structure))
@@ -64,7 +64,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     pairs = zip(a, b.mT, strict=True)
     products = [_onednn_linear()(x.contiguous(), weight) for x, weight in pairs]
     if len(products) == 2:  # stacking copies them, whereas a selection fuses
-        return torch.where(torch.arange(2).view(2, 1, 1) == 0, *products)
+        return torch.where(torch.arange(2).view(2, 1, 1) == 0, products[0], products[1])
     return torch.stack(products) if len(products) > 1 else products[0][None]
 
 
