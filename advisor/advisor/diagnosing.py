@@ -9,6 +9,7 @@ import numpy as np
 
 from advisor import comparability
 from advisor.comparability import Comparison, Finding
+from advisor.comparability.records import differences
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import check_load, choose_reading, random_returns
 from advisor.options import Options
@@ -158,5 +159,5 @@ def _registered_name(task: Task) -> str | None:
     if task.record is None:
         return None
     spec = find_spec(task.record.id)
-    changed = any(spec.kwargs.get(key) != value for key, value in task.record.kwargs.items())
+    changed = differences(replace(task.record, kwargs={}), task)
     return None if changed or task.horizon != spec.max_episode_steps else spec.name

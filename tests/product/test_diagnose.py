@@ -155,6 +155,15 @@ def test_trials_against_a_list_of_episodes():
     assert advisor.diagnose_returns([8, 9], [episode], margin=1).dataset.mean == 3
 
 
+def test_a_default_that_is_spelled_out_keeps_the_known_range():
+    def diagnose(gravity):
+        options = {"env_kwargs": {"g": gravity}, "data_return": -200, "episodes": 2}
+        return advisor.diagnose(lambda o: np.zeros((len(o), 1)), None, "Pendulum-v1", **options)
+
+    assert diagnose(10.0).margin == 60
+    assert diagnose(9.0).margin != 60
+
+
 def test_a_negative_margin_is_named():
     with pytest.raises(advisor.InputError, match="margin is -1"):
         advisor.diagnose_returns([8, 9], [3, 4], margin=-1)
