@@ -50,7 +50,7 @@ def collect(
         task = setting.task
         policy = _sampling(setting) if stochastic else setting.policy()
         dataset = as_dataset(_play(setting, policy, Stream.COLLECTION), task, os.fspath(out))
-        _write(dataset, task, Path(out))
+        dataset = _write(dataset, task, Path(out))
         assumed = (
             f"The policy's {fact.name} is assumed: {fact.value} ({fact.source}). {fact.fix}"
             for fact in setting.checkpoint.unproved
@@ -58,7 +58,7 @@ def collect(
         return replace(dataset, format="Minari", notes=tuple(assumed))
 
 
-def _write(dataset: Dataset, task: Task, folder: Path) -> None:
+def _write(dataset: Dataset, task: Task, folder: Path) -> Dataset:
     """With the parts of the observation that the environment gave and the policy took."""
     emitted = Layout.of(part for part in task.layout.parts if part[0] != TIME_LEFT)
     space = task.observation_space
@@ -66,13 +66,15 @@ def _write(dataset: Dataset, task: Task, folder: Path) -> None:
         taken = {key.partition("/")[0] for key in emitted.keys}
         space = spaces.Dict([(key, part) for key, part in space.items() if key in taken])
     limit = None if task.horizon_source == "none" else task.horizon
+    dataset = dataset.arranged(emitted, task.horizon)
     write_minari(
-        dataset.arranged(emitted, task.horizon),
+        dataset,
         folder,
         env_spec=task.spec and replace(task.spec, max_episode_steps=limit),
         observation_space=space,
         action_space=task.action_space,
     )
+    return dataset
 
 
 def _sampling(setting: Setting) -> Policy:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from advisor_rl.checkpoints import Fact
 
 _WITHOUT_ROLLOUTS = {"score_range", "margin", "alpha", "test", "keys", "observation_keys", "reward"}
-_WITHOUT_ROLLOUTS |= {"seed", "device"}
+_WITHOUT_ROLLOUTS |= {"seed", "device", "horizon"}
 _SUBTASKS = 10
 
 
@@ -76,7 +76,7 @@ def diagnose_returns(
         trials: the policy's returns or successes, or the path of a table of them.
         data: the dataset's returns, a table of them, a dataset, or J(π_D) as one number.
         column, data_column: which column of each table to read.
-        **options: `score_range`, `margin`, `alpha`, `test`, and those that read a dataset.
+        **options: `score_range`, `margin`, `alpha`, `test`, `horizon`, and the dataset options.
     """
     given = Options(**options)
     if idle := sorted(options.keys() - _WITHOUT_ROLLOUTS):
@@ -86,15 +86,18 @@ def diagnose_returns(
         )
     if _is_path(trials):
         trials = read_returns(trials, column=column)
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Finding] | None = None
     exact = isinstance(data, int | float | np.number)
     if _is_path(data) and holds_returns(data):
         data = read_returns(data, column=data_column, option="--data-column")
     elif _is_path(data) or isinstance(data, Dataset | Mapping) or _holds_episodes(data):
         try:
-            data, findings = comparability.dataset_returns(dataset_from(data, given))
+            data, findings = comparability.dataset_returns(dataset_from(data, given), given.horizon)
         except ReturnsOnlyError:
             data = load_returns(data, keys=given.keys)
+    if findings is None and given.horizon:
+        raise InputError("--horizon cannot cut returns that are already summed. Leave it out.")
+    findings = findings or ()
     with statistics_errors():
         trials, data = as_returns(trials, "trials"), as_returns(data, "dataset's returns")
         _refuse_mixed_measures(trials, data)

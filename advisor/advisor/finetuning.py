@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from advisor.diagnosing import Examination
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import choose_reading
@@ -64,7 +66,8 @@ def finetune(
     if resolved("replay" if auto else recipe).offline_share and data is None:
         raise InputError(f"{'--auto' if auto else 'The recipe'} needs the dataset. Pass --data.")
     require_unused(Path(out))
-    with open_setting(checkpoint, data, Options(env=env, **options)) as setting:
+    given = Options(env=env, **options)
+    with torch.inference_mode(False), open_setting(checkpoint, data, given) as setting:
         _refuse_images(setting.task)
         examination = Examination(choose_reading(setting))
         diagnosis, notes = _diagnosis(examination, required=auto)

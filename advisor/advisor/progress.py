@@ -9,6 +9,8 @@ class Progress(NamedTuple):
     done: int = 0
     total: int | None = None
     detail: str = ""
+    lasting: bool = False
+    """A result or a warning, which should stay in view when the next stage begins."""
 
 
 OnProgress = Callable[[Progress], None]

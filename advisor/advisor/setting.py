@@ -15,7 +15,7 @@ from advisor_rl.data import Dataset
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task, open_task
 from advisor_rl.envs.registry import find_spec
-from advisor_rl.errors import InputError
+from advisor_rl.errors import InputError, NoVerdictError
 from advisor_rl.layout import TIME_LEFT, Layout
 from advisor_rl.policy import Policy
 
@@ -107,6 +107,9 @@ def _fitted(dataset: Dataset, task: Task) -> Dataset:
     try:
         return dataset.arranged(task.layout, task.horizon)
     except InputError as error:
+        # A matching environment would not help such data, so that is what to say first.
+        if fatal := [each for each in comparability.dataset_findings(dataset) if each.fatal]:
+            raise NoVerdictError(f"{fatal[0].refusal()} {error}") from error
         if dataset.env is None:
             raise
         fix = f"It was collected in {dataset.env.id}, which is rebuilt if you leave out --env."

@@ -78,6 +78,10 @@ class Trainer:
         folder = RunFolder(out, self._settings())
         if diagnosis is not None:
             folder.write("diagnosis", diagnosis.to_dict())
+            found = f"{diagnosis.regime.title()}, so {diagnosis.recommendation.recipe} is advised"
+            self._report(Progress("Diagnosis", detail=found, lasting=True))
+        for note in self._notes:
+            self._report(Progress("Note", detail=note, lasting=True))
         curve = Curve(setting, folder, plan.eval_episodes)
         initial = curve.add(0, self._described(setting.checkpoint), self._played)
         if recipe.reset:
@@ -86,8 +90,9 @@ class Trainer:
             clone = curve.add(0, self._current())
             self._notes.append(
                 f"The policy was distilled into a network that scores {clone.mean:,.1f}, "
-                f"against its own {initial.mean:,.1f}. That network is the initial policy."
+                f"against its own {initial.mean:,.1f}. Fine-tuning starts from that network."
             )
+            self._report(Progress("Note", detail=self._notes[-1], lasting=True))
         try:
             self._train(curve, folder)
         except (KeyboardInterrupt, EnvError) as stop:

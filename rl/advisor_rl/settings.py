@@ -34,6 +34,8 @@ class AgentSettings:
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     exploration_noise: float = 0.1
+    return_steps: int = 1
+    """The rewards of this many online steps are summed before the target bootstraps."""
     anchor_weight: float = 0.0
     """How hard the actor is held near a slow average of itself, against Q / |Q|."""
     anchor_polyak: float = 2e-4

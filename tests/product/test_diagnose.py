@@ -53,6 +53,29 @@ def test_the_public_pendulum_pair_is_comparable(real):
     assert found.regime == "comparable"
 
 
+@pytest.mark.parametrize("keys", [None, "observation"])
+def test_the_maze_file_gets_no_verdict_in_its_successor(real, keys):
+    data = real / "guda/maze2d-umaze-v1.hdf5"
+    with pytest.raises(advisor.NoVerdictError, match="unlabelled"):
+        advisor.diagnose(lambda x: x[:, :2], data, "PointMaze_UMaze-v3", observation_keys=keys)
+
+
+def test_trials_are_compared_with_data_cut_to_their_horizon(real):
+    door = real / "dapg/door-v0_demos.pickle"
+    found = advisor.diagnose_returns([150, 190], door, margin=50, horizon=200)
+    assert found.dataset.mean == pytest.approx(171.7, abs=0.05)
+
+
+def test_a_policy_may_take_only_some_parts_of_the_observation(tmp_path):
+    def reach(observations):
+        return np.pad(5 * (observations[:, 10:] - observations[:, :3]), ((0, 0), (0, 1)))
+
+    options = {"env": "FetchReach-v4", "observation_keys": "observation,desired_goal"}
+    advisor.collect(reach, episodes=4, out=tmp_path, **options)
+    found = advisor.diagnose(reach, tmp_path, episodes=4, margin=5, **options)
+    assert found.regime == "comparable"
+
+
 def test_the_same_seed_repeats_and_another_does_not():
     def returns(seed):
         found = advisor.diagnose(small_agent(), dial_data(0.3), episodes=5, seed=seed, **RANGE)
@@ -175,7 +198,7 @@ def test_the_library_is_silent_and_leaves_global_state_alone(capfd, tmp_path):
         return seeds, torch.get_num_threads(), torch.is_grad_enabled(), list(sys.path)
 
     before = state()
-    with torch.no_grad():
+    with torch.inference_mode():
         advisor.finetune(small_agent(lean=-2.0), dial_data(0.3), steps=30, out=tmp_path, **RANGE)
     assert state() == before
     assert capfd.readouterr() == ("", "")

@@ -9,7 +9,7 @@ import torch
 import advisor
 from advisor_rl.actor import ActionScale, Head, Normalizer
 from advisor_rl.envs import open_task
-from advisor_rl.training import distillation
+from advisor_rl.training import distillation, start
 from advisor_rl.training.start import starting_point
 from support.tasks import constant, dial, dial_data, small_agent
 
@@ -114,8 +114,9 @@ def test_an_unbounded_head_is_rescaled_without_changing_its_actions():
     np.testing.assert_allclose(actor(5 * STATES), wanted.clip(-1, 3.2), atol=1e-6)
 
 
-def test_new_critics_learn_the_policys_values_before_the_actor_moves(tmp_path):
-    agent = small_agent("td3", lean=0.5, critics=0, discount=0.5)
+def test_new_critics_learn_the_policys_values_before_the_actor_moves(tmp_path, monkeypatch):
+    monkeypatch.setattr(start, "CAUTIOUS_TD3", replace(start.CAUTIOUS_TD3, discount=0.5))
+    agent = small_agent("td3", lean=0.5, critics=0)
     recipe = advisor.Recipe("idle", warmup_steps=150)
     advisor.finetune(agent, recipe=recipe, steps=150, out=tmp_path, **RANGE)
     last = advisor.load_checkpoint(tmp_path / "last.safetensors")

@@ -53,7 +53,7 @@ def test_an_update_continues_stable_baselines3s_own(algorithm, extra, tmp_path):
 
     batch = Batch(
         sample.observations, sample.actions, sample.rewards[:, 0],
-        sample.next_observations, 1 - sample.dones[:, 0],
+        sample.next_observations, 0.9 * (1 - sample.dones[:, 0]),
     )  # fmt: skip
     target_noise = second if algorithm is SAC else first
     learner.agent.critic_step(learner.state, batch, target_noise, torch.arange(2))
@@ -154,6 +154,25 @@ def test_rewards_are_transformed_once_in_both_halves_of_every_batch():
     learner.observe(rows(3, 2.0))
     batch = learner.replay.sample(32, 0.5, np.random.default_rng(0))
     assert batch.rewards.tolist() == [5] * 16 + [15] * 16
+
+
+@pytest.mark.parametrize(("terminal", "tails"), [(False, [1 / 8, 1 / 4, 1 / 2]), (True, [0, 0, 0])])
+def test_n_step_rows_stop_at_the_end_of_their_episode(terminal, tails):
+    learner, states = learner_of(small_agent("td3", return_steps=3, discount=0.5)), np.eye(5, 2)
+    states[:, 0] = range(5)
+    ends = np.array([False, False, False, terminal])
+    episode = Transitions(states[:4], np.zeros((4, 1)), np.array([8.0, 4, 2, 1]), states[1:], ends)
+    learner.observe(episode, episode_over=True)
+    learner.observe(rows(1, 100.0))
+    batch = learner.replay.sample(200, 0, np.random.default_rng(0))
+    columns = batch.rewards, batch.next_observations[:, 0], batch.discounts
+    assert set(zip(*(column.tolist() for column in columns), strict=True)) == {
+        (8 + 2 + 0.5, 3, 1 / 8),
+        (4 + 1 + 0.25, 4, tails[0]),
+        (2 + 0.5, 4, tails[1]),
+        (1, 4, tails[2]),
+        (100, 0, 0.5),
+    }
 
 
 def test_a_full_buffer_drops_its_oldest_online_rows_and_keeps_the_dataset():

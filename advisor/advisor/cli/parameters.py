@@ -72,9 +72,6 @@ class DataOptions:
         list[str] | None,
         Option(metavar="OURS=THEIRS", help="The file's name for a column, as in rewards=r."),
     ] = None
-    observation_keys: Annotated[
-        str | None, Option(metavar="A,B", help="The parts of the observation, in order.")
-    ] = None
     reward: Annotated[
         str | None,
         Option(metavar="module:function", help="Computes rewards from (obs, action, next obs)."),
@@ -83,6 +80,9 @@ class DataOptions:
 
 @dataclass
 class PolicyOptions:
+    observation_keys: Annotated[
+        str | None, Option(metavar="A,B", help="The parts of the observation, in order.")
+    ] = None
     activation: Annotated[
         str | None, Option(help="For a checkpoint that does not record it: relu, tanh, elu...")
     ] = None

@@ -101,7 +101,10 @@ def _progress(errors: Console) -> Iterator[OnProgress]:
 
     def listen(progress: Progress) -> None:
         nonlocal logged
-        stage, done, total, detail = progress
+        stage, done, total, detail, lasting = progress
+        if lasting:
+            errors.print(plain(f"{stage}: ", "bold") + plain(detail), soft_wrap=True)
+            return
         if not display.tasks or display.tasks[0].description != stage:
             for finished in display.task_ids:
                 display.remove_task(finished)

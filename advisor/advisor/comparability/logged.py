@@ -5,7 +5,7 @@ import numpy as np
 from advisor.comparability import continuity
 from advisor.comparability.findings import GIVE_RETURN, Finding, refuse_unbounded
 from advisor.comparability.records import recorded_horizon, two_environments
-from advisor.comparability.scoring import score
+from advisor.comparability.scoring import open_ends, score
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.errors import NoVerdictError
 
@@ -21,12 +21,15 @@ def dataset_findings(dataset: Dataset) -> tuple[Finding, ...]:
     return tuple(findings)
 
 
-def dataset_returns(dataset: Dataset) -> tuple[np.ndarray, tuple[Finding, ...]]:
+def dataset_returns(
+    dataset: Dataset, horizon: int | None = None
+) -> tuple[np.ndarray, tuple[Finding, ...]]:
     """J(π_D)'s sample where there is no environment to check it against."""
     dataset, findings = _survey(dataset)
     refuse_unbounded(findings)
-    scored = score(dataset, recorded_horizon(dataset))
-    return scored.returns, (*findings, *scored.findings)
+    scored = score(dataset, horizon or recorded_horizon(dataset))
+    short = open_ends(dataset, scored, horizon) if horizon else []
+    return scored.returns, (*findings, *scored.findings, *short)
 
 
 def remarks(dataset: Dataset) -> list[Finding]:

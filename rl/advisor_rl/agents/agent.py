@@ -27,8 +27,8 @@ class Batch(NamedTuple):
     actions: Tensor
     rewards: Tensor
     next_observations: Tensor
-    continues: Tensor
-    """0 after a terminal state and 1 otherwise, also at a time limit."""
+    discounts: Tensor
+    """γ to the power of the steps that a row spans; 0 at a terminal, but not at a time limit."""
 
 
 class Agent(Protocol):

@@ -28,7 +28,7 @@ class Sac:
         value = self.critics.target(state.critic, batch.next_observations, actions, pair)
         if self.settings.backup_entropy:
             value = value - state.log_temperature.values.exp() * log_density
-        y = batch.rewards + self.settings.discount * batch.continues * value
+        y = batch.rewards + batch.discounts * value
         return self.critics.regress(state.critic, batch, y, weight=0.5)
 
     def actor_step(self, state: State, observations: Tensor, noise: Tensor) -> Metrics:

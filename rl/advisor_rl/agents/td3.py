@@ -28,7 +28,7 @@ class Td3:
         smoothing = (self.settings.target_noise * noise).clamp(-limit, limit)
         actions = (self._act(state.actor.target, batch.next_observations) + smoothing).clamp(-1, 1)
         value = self.critics.target(state.critic, batch.next_observations, actions, pair)
-        y = batch.rewards + self.settings.discount * batch.continues * value
+        y = batch.rewards + batch.discounts * value
         return self.critics.regress(state.critic, batch, y, weight=1.0)
 
     def actor_step(self, state: State, observations: Tensor, noise: Tensor) -> Metrics:

@@ -80,6 +80,11 @@ def _file(path: Path) -> Path:
         return Path(zipped) if not os.path.lexists(path) and os.path.lexists(zipped) else path
     if (path / RUN_POLICY).exists():
         return path / RUN_POLICY
+    if (path / "last.safetensors").exists():
+        raise InputError(
+            f"The run in {path} has not finished, so it has delivered no policy. "
+            "Give its last.safetensors or best.safetensors."
+        )
     zips = sorted(path.glob("*.zip"))
     if len(zips) == 1:
         return zips[0]

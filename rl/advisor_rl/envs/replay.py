@@ -157,8 +157,10 @@ def _proved_replay(task: Task, env: gym.Env, seed: int) -> Replay | None:
         return rule if np.allclose(rule.score(seen[1:]).rewards, rewards) else None
     for restore in restorers:
         replay = StateReplay(task, env, restore, second, in_order=not registry.is_simulator(env))
-        again = replay.steps(seen[:-1], actions[: len(paid)], np.arange(len(paid)) == 0)
-        if _repeats(again, seen[:-1], seen[1:], rewards):
+        # Backwards, so that hidden state cannot carry over and make up for what is not restored.
+        rows = np.arange(len(paid))[:: 1 if replay.in_order else -1]
+        again = replay.steps(seen[rows], actions[rows], np.arange(len(paid)) == 0)
+        if _repeats(again, seen[rows], seen[rows + 1], rewards[rows]):
             return replay
     return None
 

@@ -97,8 +97,8 @@ class Learner:
             raise _diverged("policy's action")
         return actor.action_scale.to_env(unit)
 
-    def observe(self, transitions: Transitions) -> None:
-        self.replay.add(transitions)
+    def observe(self, transitions: Transitions, *, episode_over: bool = False) -> None:
+        self.replay.add(transitions, episode_over=episode_over)
 
     def update(self) -> None:
         """What one step of the environment pays for."""

@@ -35,7 +35,8 @@ def train(
         learner.observe(
             Transitions(
                 observations, actions, result.rewards, result.observations, result.terminated
-            )
+            ),
+            episode_over=result.done[0],
         )
         if step == recipe.warmup_steps:
             learner.fit_critic(on_fit)

@@ -16,8 +16,20 @@ from advisor_rl.settings import AgentSettings
 
 HIDDEN = (256, 256)
 
-CAUTIOUS_TD3 = AgentSettings("td3", actor_lr=1e-4, actor_critics="mean", anchor_weight=0.3)
-"""Critics fitted on one policy's steps are right only near that policy, so it moves slowly."""
+CAUTIOUS_TD3 = AgentSettings(
+    "td3",
+    discount=0.995,
+    actor_lr=1e-4,
+    actor_critics="mean",
+    exploration_noise=0.2,
+    return_steps=5,
+    anchor_weight=0.2,
+)
+"""Critics fitted on one policy's steps are right only near that policy, so it moves slowly.
+
+The noise makes it fail in training before it would fail in use, and the long returns carry that
+failure back to the steps that caused it.
+"""
 
 
 class Start(NamedTuple):
@@ -44,7 +56,7 @@ def starting_point(checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int
     if actor.head.squash == "none":
         actor, critic = _clipped(actor, env_scale(task)), None
     if critic is None:  # with no values there is no temperature that fits them, so TD3 it is
-        actor, settings = _deterministic(actor), replace(CAUTIOUS_TD3, discount=settings.discount)
+        actor, settings = _deterministic(actor), CAUTIOUS_TD3
     elif recipe.critics in (None, critic.mlp.members):
         return Start(actor, critic, settings, False)
     return Start(actor, _new_critic(actor, critic, recipe, generator), settings, True)
