@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from advisor.exporting import export as export
     from advisor.finetuning import finetune as finetune
     from advisor.inputs import load_checkpoint as load_checkpoint
+    from advisor.pretraining import Pretrained as Pretrained
+    from advisor.pretraining import pretrain as pretrain
     from advisor.progress import Progress as Progress
     from advisor.runs import Run as Run
     from advisor.trials import read_returns as read_returns
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from advisor_rl.errors import NoVerdictError as NoVerdictError
     from advisor_rl.errors import TrainingError as TrainingError
     from advisor_rl.recipe import Recipe as Recipe
+    from advisor_rl.recipe import Reset as Reset
 
 __version__ = "0.1.0"
 
@@ -37,6 +40,7 @@ _HOMES = {
     "advisor.diagnosis": ["Diagnosis", "diagnose_returns"],
     "advisor.exporting": ["export"],
     "advisor.finetuning": ["finetune"],
+    "advisor.pretraining": ["Pretrained", "pretrain"],
     "advisor.progress": ["Progress"],
     "advisor.runs": ["Run"],
     "advisor.inputs": ["load_checkpoint"],
@@ -45,7 +49,7 @@ _HOMES = {
     "advisor_rl.checkpoints": ["Checkpoint"],
     "advisor_rl.data": ["Dataset", "load_dataset", "load_returns"],
     "advisor_rl.errors": ["AdvisorError", "InputError", "NoVerdictError", "TrainingError"],
-    "advisor_rl.recipe": ["Recipe"],
+    "advisor_rl.recipe": ["Recipe", "Reset"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -50,7 +50,9 @@ class Diagnosis(Verdict):
         position = None if scores.source == IMPLIED else scores.position(verdict.policy.mean)
         return cls(
             **vars(verdict),
-            recommendation=recommend(verdict.regime, position, no_reset),
+            recommendation=recommend(
+                verdict.regime, position, known_range=scores.known, no_reset=no_reset
+            ),
             score_range=scores,
             test=rule.test,
             **details,

@@ -12,7 +12,7 @@ from advisor.diagnosing import Examination
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import choose_reading
 from advisor.options import Options, at_least
-from advisor.recipes import named_recipe
+from advisor.recipes import find_recipe
 from advisor.runs import Run, require_unused
 from advisor.score_ranges import NoScoreRangeError
 from advisor.setting import Setting, open_setting
@@ -30,7 +30,7 @@ def finetune(
     *,
     steps: int,
     out: str | os.PathLike[str],
-    recipe: str | Recipe = "auto",
+    recipe: str | os.PathLike[str] | Recipe = "auto",
     update_ratio: int | None = None,
     critics: int | None = None,
     eval_every: int | None = None,
@@ -42,7 +42,7 @@ def finetune(
 
     Args:
         checkpoint, data, env, **options: as for `diagnose`.
-        recipe: "auto" for the diagnosis's recommendation, a recipe's name, or a `Recipe`.
+        recipe: "auto" for the diagnosis's recommendation, a name, a TOML file or a `Recipe`.
         update_ratio, critics: replace the recipe's.
         eval_every, eval_episodes: by default 20 evaluations of 10 episodes in a simulator, and 5
             of 5 elsewhere, at least two horizons apart.
@@ -58,17 +58,16 @@ def finetune(
     changes = {"update_ratio": update_ratio, "critics": critics}
     changes = {name: at_least(1, name, n) for name, n in changes.items() if n is not None}
 
-    def resolved(choice: str | Recipe) -> Recipe:
-        found = choice if isinstance(choice, Recipe) else named_recipe(choice, steps)
-        return replace(found, **changes)  # type: ignore[arg-type]
+    def resolved(choice: str | os.PathLike[str] | Recipe) -> Recipe:
+        return replace(find_recipe(choice, steps), **changes)  # type: ignore[arg-type]
 
     auto = recipe == "auto"
-    if resolved("replay" if auto else recipe).offline_share and data is None:
+    if resolved("replay" if auto else recipe).replay != "none" and data is None:
         raise InputError(f"{'--auto' if auto else 'The recipe'} needs the dataset. Pass --data.")
     require_unused(Path(out))
     given = Options(env=env, **options)
     with torch.inference_mode(False), open_setting(checkpoint, data, given) as setting:
-        _refuse_images(setting.task)
+        refuse_images(setting.task)
         examination = Examination(choose_reading(setting))
         diagnosis, notes = _diagnosis(examination, required=auto)
         task = examination.setting.task
@@ -79,7 +78,7 @@ def finetune(
             eval_episodes=eval_episodes or (10 if task.simulator else 5),
             compile=compile,
         )
-        if plan.recipe.offline_share:
+        if plan.recipe.replay != "none":
             _refuse_unlabelled(examination.setting, diagnosis)
         if not examination.episodes:
             examination.play(plan.eval_episodes)
@@ -112,9 +111,9 @@ def _refuse_unlabelled(setting: Setting, diagnosis: Diagnosis | None) -> None:
         )
 
 
-def _refuse_images(task: Task) -> None:
+def refuse_images(task: Task) -> None:
     if images := [key for key in image_keys(task.observation_space) if key in task.layout.keys]:
         raise InputError(
-            f"{task.name} gives images ({images[0] or 'its observation'}), and fine-tuning takes "
+            f"{task.name} gives images ({images[0] or 'its observation'}), and training takes "
             "state vectors only. Wrap it in a frozen encoder, or pass --observation-keys."
         )

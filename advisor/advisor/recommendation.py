@@ -8,6 +8,9 @@ from advisor_evaluation import Regime
 RESET_BELOW = 0.10
 """The share of the score range under which π0 has too little to be worth keeping."""
 
+REGULARIZE_ABOVE = 0.95
+"""The share of a known score range over which π0 has more to lose than to gain."""
+
 _STUDY = "Li et al. (2026)"
 
 
@@ -19,8 +22,19 @@ class Recommendation:
     evidence: str
 
 
-def recommend(regime: Regime, position: float | None, no_reset: str | None) -> Recommendation:
+def recommend(
+    regime: Regime, position: float | None, *, known_range: bool, no_reset: str | None
+) -> Recommendation:
     """`position` is π0's place in the score range; `no_reset` is why a reset would be unsafe."""
+    if regime is Regime.SUPERIOR and known_range and (position or 0) > REGULARIZE_ABOVE:
+        return Recommendation(
+            "regularized",
+            "pi0-centric",
+            f"The policy is better than its data, and in the top {1 - REGULARIZE_ABOVE:.0%} of the "
+            "score range. With little left to gain, hold it steady with the offline regulariser.",
+            f"In {_STUDY}, π0-centric methods won 24 of 32 Superior settings and lost 2. "
+            "The regulariser worked well only where the policy was close to optimal.",
+        )
     if regime is Regime.SUPERIOR:
         return Recommendation(
             "warmup",

@@ -7,18 +7,23 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from advisor.curve import Curve
 from advisor.diagnosis import Diagnosis
-from advisor.progress import Progress
+from advisor.progress import OnProgress, Progress
 from advisor.runs import Run, RunFolder
 from advisor.setting import Setting
 from advisor_evaluation import decompose
 from advisor_rl.checkpoints import Checkpoint
+from advisor_rl.data import Transitions
 from advisor_rl.devices import pick_device
 from advisor_rl.errors import EnvError, InputError
 from advisor_rl.recipe import Recipe
 from advisor_rl.rollouts import Episode, Stream, episode_seeds
+from advisor_rl.training.analysis import Analysis
 from advisor_rl.training.distillation import distil
+from advisor_rl.training.generation import generate
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.loop import train
 from advisor_rl.training.start import starting_point
@@ -39,6 +44,27 @@ class Plan:
     compile: bool | None
 
 
+def compile_if_worthwhile(
+    learner: Learner, updates: int, wanted: bool | None, report: OnProgress, notes: list[str]
+) -> bool:
+    """Whether the update is now compiled. A failure is an error only where it was asked for."""
+    if wanted is False or (wanted is None and updates < COMPILE_FROM):
+        return False
+    report(Progress("Compiling the update", detail="slow the first time only"))
+    try:
+        learner.compile()
+    except Exception as error:  # torch reports a missing toolchain in many ways
+        cause = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
+        if wanted:
+            raise InputError(
+                f"The update cannot be compiled ({cause}). "
+                "Install a C++ compiler and Python's headers, or pass --no-compile."
+            ) from error
+        notes.append(f"The update ran eagerly, as it could not be compiled ({cause}).")
+        return False
+    return True
+
+
 class Trainer:
     """Building it does everything that can refuse the input, so a refusal leaves no folder."""
 
@@ -49,11 +75,9 @@ class Trainer:
         self._setting, self._plan, self._played, self._notes = setting, plan, played, list(notes)
         self._report = setting.options.on_progress
         checkpoint, task, recipe = setting.checkpoint, setting.task, plan.recipe
-        offline = None
-        if recipe.offline_share and setting.dataset is not None:
-            offline = setting.dataset.transitions(task.horizon)
+        offline = self._offline()
         self._distillation_steps = 0
-        if checkpoint.actor is None and not recipe.reset:
+        if checkpoint.actor is None and not recipe.restarts:
             actor, self._distillation_steps = distil(
                 checkpoint.policy,
                 task,
@@ -71,7 +95,9 @@ class Trainer:
             seed=noise_seed,
             device=pick_device(setting.options.device),
         )
-        self._compiled = self._compile()
+        self._compiled = compile_if_worthwhile(
+            self._learner, self._learner.planned_updates, plan.compile, self._report, self._notes
+        )
 
     def run(self, out: Path, diagnosis: Diagnosis | None, began: float) -> Run:
         setting, plan, recipe = self._setting, self._plan, self._learner.recipe
@@ -84,7 +110,7 @@ class Trainer:
             self._report(Progress("Note", detail=note, lasting=True))
         curve = Curve(setting, folder, plan.eval_episodes)
         initial = curve.add(0, self._described(setting.checkpoint), self._played)
-        if recipe.reset:
+        if recipe.restarts:
             curve.add(0, self._current())
         elif setting.checkpoint.actor is None:
             clone = curve.add(0, self._current())
@@ -93,6 +119,9 @@ class Trainer:
                 f"against its own {initial.mean:,.1f}. Fine-tuning starts from that network."
             )
             self._report(Progress("Note", detail=self._notes[-1], lasting=True))
+        if recipe.reset and recipe.reset.at == 0 and not recipe.restarts:
+            self._learner.reset(recipe.reset)
+            curve.add(0, self._current())
         try:
             self._train(curve, folder)
         except (KeyboardInterrupt, EnvError) as stop:
@@ -129,6 +158,9 @@ class Trainer:
 
     def _train(self, curve: Curve, folder: RunFolder) -> None:
         plan, learner, due = self._plan, self._learner, False
+        analysis, diverged = Analysis(learner), False
+        if before := analysis.measure():
+            folder.log("update", 0, **before)
         ticks = train(
             learner,
             self._setting.task,
@@ -140,9 +172,14 @@ class Trainer:
             last = tick.step == plan.steps
             if tick.episode_return is not None:
                 folder.log("episode", tick.step, episode_return=tick.episode_return)
-            if tick.learning and tick.step % _LOG_EVERY == 0:
-                folder.log("update", tick.step, **learner.metrics())
-            due = due or (tick.learning and tick.step % plan.eval_every == 0)
+            if last or (tick.learning and tick.step % _LOG_EVERY == 0):
+                measured = analysis.measure()
+                folder.log("update", tick.step, **learner.metrics(), **measured)
+                if not diverged and (sentence := analysis.divergence(measured)):
+                    diverged = True
+                    self._notes.append(f"Step {tick.step:,}: {sentence}")
+                    self._report(Progress("Note", detail=self._notes[-1], lasting=True))
+            due = due or tick.was_reset or (tick.learning and tick.step % plan.eval_every == 0)
             if last or (due and tick.env_free):
                 learner.metrics()  # raises rather than let a diverged policy be saved
                 curve.add(tick.step, self._current())
@@ -153,23 +190,30 @@ class Trainer:
                 detail = f"{learner.recipe.name}, return {curve.points[-1].mean:,.1f}"
                 self._report(Progress(stage, tick.step, total, detail))
 
-    def _compile(self) -> bool:
-        wanted = self._plan.compile
-        if wanted is False or (wanted is None and self._learner.planned_updates < COMPILE_FROM):
-            return False
-        self._report(Progress("Compiling the update", detail="slow the first time only"))
+    def _offline(self) -> Transitions | None:
+        """The rows to replay. A recipe that replays none keeps a few for the analysis alone."""
+        dataset, task, recipe = self._setting.dataset, self._setting.task, self._plan.recipe
+        if dataset is None:
+            return None
         try:
-            self._learner.compile()
-        except Exception as error:  # torch reports a missing toolchain in many ways
-            cause = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
-            if wanted:
-                raise InputError(
-                    f"The update cannot be compiled ({cause}). "
-                    "Install a C++ compiler and Python's headers, or pass --no-compile."
-                ) from error
-            self._notes.append(f"The update ran eagerly, as it could not be compiled ({cause}).")
-            return False
-        return True
+            rows = dataset.transitions(task.horizon)
+        except InputError:
+            if recipe.replay == "none":
+                return None
+            raise
+        rows = rows._replace(actions=rows.actions.clip(task.low, task.high))
+        (seed,) = episode_seeds(self._setting.options.seed, Stream.AGENT, 1, start=2)
+        if recipe.replay == "none":
+            return rows.taking(np.random.default_rng(seed).integers(len(rows.rewards), size=1024))
+        if recipe.replay == "generated":
+            device = pick_device(self._setting.options.device)
+            return generate(
+                rows,
+                seed=seed,
+                device=device,
+                on_progress=lambda stage, done, total: self._report(Progress(stage, done, total)),
+            )
+        return rows
 
     def _current(self) -> Checkpoint:
         return self._described(self._learner.checkpoint())

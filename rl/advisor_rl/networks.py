@@ -1,7 +1,7 @@
 """The one description of a network, into which every checkpoint format is translated."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -81,15 +81,20 @@ class Mlp:
     def __call__(self, weights: Weights, x: Tensor) -> Tensor:
         """(batch, input) to (members, batch, output)."""
         last = len(self.sizes) - 2
+        *_, x = x.expand(len(weights["0.bias"]), -1, -1), *self.hidden(weights, x)
+        return _linear(x, weights[f"{last}.weight"], weights[f"{last}.bias"])
+
+    def hidden(self, weights: Weights, x: Tensor) -> Iterator[Tensor]:
+        """What each hidden layer passes on, as (members, batch, units)."""
         x = x.expand(len(weights["0.bias"]), -1, -1)
-        for i in range(last):
+        for i in range(len(self.sizes) - 2):
             x = _linear(x, weights[f"{i}.weight"], weights[f"{i}.bias"])
             if self.layer_norm == "before":
                 x = _layer_norm(x, weights[f"{i}.gain"], weights[f"{i}.shift"])
             x = ACTIVATIONS[self.activation](x)
             if self.layer_norm == "after":
                 x = _layer_norm(x, weights[f"{i}.gain"], weights[f"{i}.shift"])
-        return _linear(x, weights[f"{last}.weight"], weights[f"{last}.bias"])
+            yield x
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

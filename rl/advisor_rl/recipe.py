@@ -1,41 +1,148 @@
 """How to fine-tune, as frozen data. It needs no torch."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from advisor_rl.errors import InputError
+from advisor_rl.settings import AgentSettings
 
 MAX_CRITICS = 100
 
 
 @dataclass(frozen=True)
+class Reset:
+    """Renewing weights of the actor and the critics, with their targets and Adam's moments."""
+
+    kind: Literal["full", "last-layers", "shrink-perturb", "dormant"] = "full"
+    at: int = 0
+    """The step after which it first happens."""
+    every: int | None = None
+    """The steps from one to the next. None for only one."""
+    layers: int = 1
+    """For "last-layers"."""
+    keep: float = 0.8
+    """For "shrink-perturb": θ ← keep · θ + (1 - keep) · θ_fresh."""
+    threshold: float = 0.025
+    """For "dormant": the share of its layer's mean activity up to which a unit is recycled."""
+
+    def __post_init__(self) -> None:
+        _check_types("The reset", Reset, vars(self))
+        _refuse(
+            "The reset",
+            {
+                "at must not be negative": self.at < 0,
+                "every and layers must be at least 1": self.layers < 1
+                or (self.every is not None and self.every < 1),
+                "keep and threshold must be at least 0 and below 1": not (
+                    0 <= self.keep < 1 and 0 <= self.threshold < 1
+                ),
+                "dormant units are found on collected steps, so at must be above 0": (
+                    self.kind == "dormant" and not self.at
+                ),
+            },
+        )
+
+    def is_due(self, step: int) -> bool:
+        since = step - self.at
+        return since == 0 or (since > 0 and self.every is not None and since % self.every == 0)
+
+
+@dataclass(frozen=True)
 class Recipe:
     name: str
+
+    # Stability around π0
     warmup_steps: int = 0
     """Steps that are collected before the first update."""
-    offline_share: float = 0.0
-    """The part of every batch that comes from the dataset."""
-    reset: bool = False
-    """Start from fresh networks, optimisers and temperature, and warm up with random actions."""
+    regularize: bool = False
+    """Keep the offline method's term: Cal-QL's on SAC, ReBRAC's on TD3."""
+    kl_weight: float = 0.0
+    """The pull toward π0 against Q / |Q|: their KL for SAC, their squared distance for TD3."""
+    lr_warmup_steps: int = 0
+    """The steps of learning over which both learning rates rise from zero."""
+
+    # Stability around the data
+    replay: Literal["none", "append", "separate", "generated"] = "none"
+    offline_share: float = 0.5
+    """The part of every batch that is not online, under "separate" and "generated" replay."""
+
+    # Plasticity
+    reset: Reset | None = None
+
     update_ratio: int = 1
     """Critic updates for each step of the environment. The actor has one at most."""
     critics: int | None = None
     """None keeps the checkpoint's. Another number means new critics, with LayerNorm."""
+    agent: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Fields of `AgentSettings` that replace the checkpoint's."""
 
     def __post_init__(self) -> None:
-        counts = self.warmup_steps, self.update_ratio, self.critics or 1
-        problems = {
-            "warmup_steps, update_ratio and critics must be integers": (
-                not all(isinstance(count, int) for count in counts)
-            ),
-            "warmup_steps must not be negative": self.warmup_steps < 0,
-            "offline_share must be at least 0 and below 1": not 0 <= self.offline_share < 1,
-            "update_ratio must be at least 1": self.update_ratio < 1,
-            f"critics must be from 1 to {MAX_CRITICS}": (
-                self.critics is not None and not 1 <= self.critics <= MAX_CRITICS
-            ),
-            "a reset without offline replay would discard both the policy and the data": (
-                self.reset and not self.offline_share
-            ),
-        }
-        if problem := next((text for text, found in problems.items() if found), None):
-            raise InputError(f"The recipe {self.name} is not valid: {problem}.")
+        subject = f"The recipe {self.name}"
+        _check_types(subject, Recipe, vars(self))
+        _check_types(subject, AgentSettings, self.agent)
+        numbers = [self.warmup_steps, self.kl_weight, self.lr_warmup_steps]
+        signed = "reward_shift", "target_entropy", "entropy_per_action"
+        numbers += [v for k, v in self.agent.items() if _is_number(v) and k not in signed]
+        counts = "batch_size", "policy_delay", "return_steps", "cql_samples"
+        full_reset = self.reset is not None and self.reset.kind == "full"
+        _refuse(
+            subject,
+            {
+                "steps, weights and rates must not be negative": min(numbers) < 0,
+                f"update_ratio and {', '.join(counts)} must be at least 1": (
+                    min(self.update_ratio, *(self.agent.get(name, 1) for name in counts)) < 1
+                ),
+                "the discount must be below 1": self.agent.get("discount", 0) >= 1,
+                "offline_share must be above 0 and at most 1": not 0 < self.offline_share <= 1,
+                f"critics must be from 1 to {MAX_CRITICS}": (
+                    self.critics is not None and not 1 <= self.critics <= MAX_CRITICS
+                ),
+                "a reset at the start without replay would discard both the policy and the data": (
+                    self.restarts and self.replay == "none"
+                ),
+                "a KL term holds on to the policy that a full reset discards": (
+                    full_reset and self.kl_weight > 0
+                ),
+                "the regulariser needs whole episodes, and generated steps belong to none": (
+                    self.regularize and self.replay == "generated"
+                ),
+            },
+        )
+
+    @property
+    def restarts(self) -> bool:
+        """Whether it starts from fresh networks, and so warms up with random actions."""
+        return self.reset is not None and self.reset.kind == "full" and self.reset.at == 0
+
+
+def _refuse(subject: str, problems: Mapping[str, bool]) -> None:
+    if problem := next((text for text, found in problems.items() if found), None):
+        raise InputError(f"{subject} is not valid: {problem}.")
+
+
+def _check_types(subject: str, kind: type, values: Mapping[str, Any]) -> None:
+    hints = get_type_hints(kind)
+    for name, value in values.items():
+        if name not in hints:
+            raise InputError(f"{subject} has no setting {name}. There are: {', '.join(hints)}.")
+        if not _fits(value, hint := hints[name]):
+            choices = get_args(hint) if get_origin(hint) is Literal else ()
+            wanted = " or ".join(choices) or getattr(hint, "__name__", hint)
+            raise InputError(f"{subject} is not valid: {name} must be {wanted}, not {value!r}.")
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    if get_origin(hint) is Literal:
+        return value in get_args(hint)
+    if isinstance(hint, UnionType):
+        return any(_fits(value, each) for each in get_args(hint))
+    if hint in (int, float):
+        return _is_number(value) and isinstance(value, int | hint)
+    return isinstance(value, get_origin(hint) or hint)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

@@ -19,23 +19,40 @@ class AgentSettings:
     reward_shift: float = 0.0
     actor_critics: Literal["min", "mean", "first"] = "min"
     """Which value of the ensemble the actor climbs."""
+    return_steps: int = 1
+    """The rewards of this many online steps are summed before the target bootstraps."""
+    anchor_weight: float = 0.0
+    """How hard the actor is held near its anchor, against Q / |Q|."""
 
     # SAC
     temperature: float = 1.0
     temperature_lr: float = 3e-4
     """Zero for a fixed temperature."""
     target_entropy: float | None = None
-    """None for minus the number of actions."""
+    """None for `entropy_per_action` times the number of actions."""
+    entropy_per_action: float = -1.0
     backup_entropy: bool = True
     """Whether the critics' values include the entropy bonus."""
+
+    # Cal-QL's term, where SAC is regularised
+    cql_weight: float = 5.0
+    cql_samples: int = 10
+    cql_importance: bool = True
+    cql_target_gap: float | None = None
+    """With it, the weight is learned so as to hold the term at this value."""
+    max_backup: bool = False
+    """Whether the target takes the best of `cql_samples` next actions."""
 
     # TD3; noise is in unit actions
     policy_delay: int = 2
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     exploration_noise: float = 0.1
-    return_steps: int = 1
-    """The rewards of this many online steps are summed before the target bootstraps."""
-    anchor_weight: float = 0.0
-    """How hard the actor is held near a slow average of itself, against Q / |Q|."""
+    normalize_q: bool = False
+    """Whether the actor's loss is divided by |Q|. Adam's moments depend on it; the optimum not."""
     anchor_polyak: float = 2e-4
+    """The rate at which the anchor follows the actor."""
+
+    # ReBRAC's terms, where TD3 is regularised
+    bc_weight: float = 0.05
+    critic_bc_weight: float = 0.0

@@ -20,7 +20,7 @@ DIAL = "--env support.tasks:dial --score-range -10 10"
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save_checkpoint(small_agent(lean=2.0), tmp_path / "agent.safetensors")
+    save_checkpoint(small_agent(lean=1.2), tmp_path / "agent.safetensors")
     save_checkpoint(small_agent(observations=3), tmp_path / "pendulum.safetensors")
     np.savez("data.npz", **dial_data(0.3))
     np.savez("nan.npz", **dial_data(0.3) | {"rewards": np.full(2000, np.nan)})

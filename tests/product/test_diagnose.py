@@ -19,7 +19,8 @@ DOUBT = (Fact("activation", "relu", "assumed", proved=False, fix="Pass --activat
 @pytest.mark.parametrize(
     ("value", "simulator", "regime", "recipe", "family"),
     [
-        (0.9, True, "superior", "warmup", "pi0-centric"),
+        (0.95, True, "superior", "regularized", "pi0-centric"),
+        (0.8, True, "superior", "warmup", "pi0-centric"),
         (0.32, True, "comparable", "replay", "d-centric"),
         (-0.3, True, "inferior", "replay", "d-centric"),
         (-0.9, True, "inferior", "replay-reset", "d-centric"),

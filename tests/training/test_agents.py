@@ -53,11 +53,11 @@ def test_an_update_continues_stable_baselines3s_own(algorithm, extra, tmp_path):
 
     batch = Batch(
         sample.observations, sample.actions, sample.rewards[:, 0],
-        sample.next_observations, 0.9 * (1 - sample.dones[:, 0]),
+        sample.next_observations, 0.9 * (1 - sample.dones[:, 0]), None, None,
     )  # fmt: skip
     target_noise = second if algorithm is SAC else first
-    learner.agent.critic_step(learner.state, batch, target_noise, torch.arange(2))
-    learner.agent.actor_step(learner.state, batch.observations, first)
+    learner.agent.critic_step(learner.state, batch, target_noise[None], torch.arange(2))
+    learner.agent.actor_step(learner.state, batch, first)
     ours = learner.checkpoint()
 
     def vectors(checkpoint):
@@ -135,7 +135,7 @@ def test_the_anchor_holds_the_actor_where_its_pull_balances_the_critics():
     learner = learner_of(replace(agent, critic=Network(Mlp((3, 1)), linear)))
     x = np.zeros((1, 2))
     for _ in range(300):
-        learner.agent.actor_step(learner.state, torch.zeros(1, 2), torch.zeros(1, 1))
+        learner.agent.actor_step(learner.state, learner.replay.blank(1), torch.zeros(1, 1))
     action = learner.checkpoint()(x).item()
     assert action - agent(x).item() == pytest.approx(1 / (0.5 * (10 + action)), rel=0.01)
 

@@ -27,10 +27,12 @@ def learner(algorithm, critics, norm, device):
     start = Start(
         Actor(Network(actor, actor.initial(generator)), head, ActionScale.identity(2)),
         Network(critic, critic.initial(generator)),
-        AgentSettings(algorithm, batch_size=64, polyak=0.1),
+        AgentSettings(algorithm, batch_size=64, cql_samples=2, anchor_weight=0.1, polyak=0.1),
         False,
     )
-    made = Learner(start, Recipe("test"), None, steps=200, device=torch.device(device))
+    made = Learner(
+        start, Recipe("test", regularize=True), None, steps=200, device=torch.device(device)
+    )
     states, actions = rng.normal(size=(2, 200, 5)), rng.uniform(-1, 1, (200, 2))
     made.observe(
         Transitions(states[0], actions, rng.normal(size=200), states[1], actions[:, 0] > 0)

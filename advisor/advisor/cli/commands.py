@@ -17,6 +17,7 @@ from advisor.cli.parameters import (
     for_library,
     sharing,
 )
+from advisor.cli.pretraining import pretrain
 from advisor_rl.errors import InputError
 
 app = typer.Typer(
@@ -100,7 +101,12 @@ def finetune(
     auto: Annotated[
         bool, Option("--auto", help="Run the recipe that the diagnosis picks.")
     ] = False,
-    recipe: Annotated[str | None, Option(help="minimal, warmup, replay or replay-reset.")] = None,
+    recipe: Annotated[
+        str | None,
+        Option(
+            help="minimal, warmup, regularized, replay, replay-reset, mixed, wsrl, rlpd or a TOML."
+        ),
+    ] = None,
     update_ratio: Annotated[int | None, Option(help="Critic updates a step. Default: 1.")] = None,
     critics: Annotated[
         int | None, Option(help="The ensemble's size. Default: the checkpoint's.")
@@ -141,6 +147,9 @@ def finetune(
     if run.diagnosis is not None:
         terminal.show(diagnosis_view.full(run.diagnosis), "")
     terminal.show(run_view.summary(run))
+
+
+app.command()(pretrain)
 
 
 @app.command()

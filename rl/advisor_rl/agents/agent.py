@@ -1,5 +1,6 @@
 """What SAC and TD3 share: their state, their inputs and the ensemble of critics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -16,8 +17,10 @@ class State(NamedTuple):
     actor: Parameters
     critic: Parameters
     log_temperature: Parameters
+    log_multiplier: Parameters
+    """Of Cal-QL's weight, where that is learned."""
     anchor: Tensor
-    """A slow average of the actor's weights."""
+    """π0's weights, or a slow average of the actor's."""
 
 
 class Batch(NamedTuple):
@@ -29,21 +32,34 @@ class Batch(NamedTuple):
     next_observations: Tensor
     discounts: Tensor
     """γ to the power of the steps that a row spans; 0 at a terminal, but not at a time limit."""
+    returns: Tensor
+    """The discounted return that followed, or -inf where it is not known."""
+    next_actions: Tensor
+    """NaN where they are not known."""
 
 
 class Agent(Protocol):
     """Equations without state. The two steps change `state` in place and draw no random number.
 
-    `noise` is standard normal and shaped like the actions; `pair` names the critics in the target.
+    `noise` is standard normal and shaped like the actions, `draws` times over for the critics.
+    `pair` names the critics in the target.
     """
 
     actor_has_target: ClassVar[bool]
+
+    @property
+    def draws(self) -> int: ...
+
+    @property
+    def critics(self) -> "Critics": ...
+
+    def target(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Tensor: ...
 
     def explore(self, output: Tensor, noise: Tensor) -> Tensor: ...
 
     def critic_step(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Metrics: ...
 
-    def actor_step(self, state: State, observations: Tensor, noise: Tensor) -> Metrics: ...
+    def actor_step(self, state: State, batch: Batch, noise: Tensor) -> Metrics: ...
 
 
 @dataclass(frozen=True)
@@ -59,11 +75,12 @@ class Critics:
         actions: Tensor,
         members: Tensor | slice | None = None,
     ) -> Tensor:
-        """(members, batch)"""
+        """(members, batch), or (members, samples, batch) for several actions in each state."""
         weights = self.mlp.unpack(vector)
         if members is not None:
             weights = {name: w[members] for name, w in weights.items()}
-        return self.mlp(weights, torch.cat([observations, actions], dim=-1)).squeeze(-1)
+        inputs = torch.cat([observations.expand(*actions.shape[:-1], -1), actions], dim=-1)
+        return self.mlp(weights, inputs.flatten(0, -2)).view(-1, *actions.shape[:-1])
 
     def target(self, critic: Parameters, states: Tensor, actions: Tensor, pair: Tensor) -> Tensor:
         """The lower of two target critics. All of a large ensemble would be too pessimistic."""
@@ -75,16 +92,29 @@ class Critics:
         q = self(critic.values, states, actions, slice(1) if rule == "first" else None)
         return q.amin(0) if rule == "min" else q.mean(0)
 
-    def regress(self, critic: Parameters, batch: Batch, y: Tensor, weight: float) -> Metrics:
-        """One step on weight · Σ_i mean (Q_i - y)², which the target networks then follow.
+    def regress(
+        self,
+        critic: Parameters,
+        batch: Batch,
+        y: Tensor,
+        weight: float,
+        penalty: tuple[Tensor, Callable[[Tensor, Tensor], Tensor]] | None = None,
+    ) -> Metrics:
+        """One step on weight · Σ_i [mean (Q_i - y)² + w · term_i], which the targets then follow.
 
-        Adam ignores a loss's scale, except against moments that were saved under another one.
+        `penalty` is w, and the term as a function of the weights and of Q on the batch. Adam
+        ignores `weight`, except against moments that were saved under another one.
         """
 
         def loss(vector: Tensor) -> tuple[Tensor, Tensor]:
             q = self(vector, batch.observations, batch.actions)
-            return weight * (q - y).square().mean(1).sum(), q.mean()
+            td = (q - y).square().mean(1)
+            if penalty is None:
+                return weight * td.sum(), torch.stack([td.mean(), q.mean()])
+            term = penalty[1](vector, q)
+            total = weight * (td + penalty[0] * term).sum()
+            return total, torch.stack([td.mean(), q.mean(), term.mean()])
 
-        total, q = critic.descend(loss)
+        _, means = critic.descend(loss)
         critic.follow()
-        return {"td_loss": total / (weight * self.mlp.members), "q": q}
+        return dict(zip(("td_loss", "q", "penalty"), means, strict=False))

@@ -1,4 +1,7 @@
-"""Twin Delayed DDPG (Fujimoto et al., 2018). With one critic and no delay or noise it is DDPG."""
+"""Twin Delayed DDPG (Fujimoto et al., 2018). Regularised, it is ReBRAC (Tarasov et al., 2023).
+
+With one critic and no delay or target noise it is DDPG.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,6 +10,7 @@ from torch import Tensor
 
 from advisor_rl.actor import Head
 from advisor_rl.agents.agent import Batch, Critics, Metrics, State
+from advisor_rl.agents.penalties import penalised, squared_distance
 from advisor_rl.networks import Mlp
 from advisor_rl.settings import AgentSettings
 
@@ -17,36 +21,45 @@ class Td3:
     head: Head
     critics: Critics
     settings: AgentSettings
+    regularize: bool = False
     actor_has_target: ClassVar[bool] = True
+    draws: ClassVar[int] = 1
 
     def explore(self, output: Tensor, noise: Tensor) -> Tensor:
         return (self.head.mode(output) + self.settings.exploration_noise * noise).clamp(-1, 1)
 
-    def critic_step(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Metrics:
-        """y = r + γ min Q'(s', π'(s') + ε), with ε a clipped Gaussian."""
-        limit = self.settings.target_noise_clip
-        smoothing = (self.settings.target_noise * noise).clamp(-limit, limit)
+    def target(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Tensor:
+        """y = r + γ (min Q'(s', a') - β_c ‖a' - a'_data‖²), with a' = π'(s') + clipped noise."""
+        limit, weight = self.settings.target_noise_clip, self.settings.critic_bc_weight
+        smoothing = (self.settings.target_noise * noise[0]).clamp(-limit, limit)
         actions = (self._act(state.actor.target, batch.next_observations) + smoothing).clamp(-1, 1)
         value = self.critics.target(state.critic, batch.next_observations, actions, pair)
-        y = batch.rewards + batch.discounts * value
+        if self.regularize and weight:
+            value = value - weight * squared_distance(actions, batch.next_actions)
+        return batch.rewards + batch.discounts * value
+
+    def critic_step(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Metrics:
+        y = self.target(state, batch, noise, pair)
         return self.critics.regress(state.critic, batch, y, weight=1.0)
 
-    def actor_step(self, state: State, observations: Tensor, noise: Tensor) -> Metrics:
-        """Maximise Q(s, π(s)), or with an anchor Q / |Q| - β ‖π(s) - π_anchor(s)‖²."""
-        weight = self.settings.anchor_weight
+    def actor_step(self, state: State, batch: Batch, noise: Tensor) -> Metrics:
+        """Minimise -Q / |Q| + β_a ‖π(s) - a‖² + β ‖π(s) - π_anchor(s)‖²."""
+        settings, observations = self.settings, batch.observations
+        pulls = [(settings.bc_weight, batch.actions)] if self.regularize else []
+        if settings.anchor_weight:
+            pulls.append((settings.anchor_weight, self._act(state.anchor, observations)))
 
         def actor_loss(vector: Tensor) -> tuple[Tensor, Tensor]:
             actions = self._act(vector, observations)
-            q = self.critics.value(state.critic, observations, actions, self.settings.actor_critics)
-            if not weight:
-                return -q.mean(), q
-            distance = (actions - self._act(state.anchor, observations)).square().sum(-1).mean()
-            return weight * distance - q.mean() / (q.detach().abs().mean() + 1e-8), q
+            q = self.critics.value(state.critic, observations, actions, settings.actor_critics)
+            terms = (weight * squared_distance(actions, others).mean() for weight, others in pulls)
+            penalty = sum(terms, q.new_zeros(()))
+            return penalised(-q.mean(), q, penalty, normalize=settings.normalize_q), q
 
         loss, _ = state.actor.descend(actor_loss)
         state.actor.follow()
-        if weight:
-            state.anchor.lerp_(state.actor.values, self.settings.anchor_polyak)
+        if settings.anchor_weight:
+            state.anchor.lerp_(state.actor.values, settings.anchor_polyak)
         return {"actor_loss": loss}
 
     def _act(self, vector: Tensor, observations: Tensor) -> Tensor:

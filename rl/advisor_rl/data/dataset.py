@@ -32,6 +32,12 @@ class Transitions(NamedTuple):
     rewards: np.ndarray
     next_observations: np.ndarray
     terminals: np.ndarray
+    lasts: np.ndarray | None = None
+    """True where the following row does not continue this one. None for rows in no order."""
+
+    def taking(self, rows: slice | np.ndarray) -> "Transitions":
+        """Some of the rows, which then count as being in no order."""
+        return Transitions(*(column[rows] for column in self[:5]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,8 +175,10 @@ class Dataset:
         observations, following = self.observations[rows], self.next_observations(rows)
         # Nothing is bootstrapped from a terminal, but 0 x NaN would still spoil the target.
         following[~known[rows]] = observations[~known[rows]]
+        ends = terminals | ~np.append(usable[1:], False)
+        ends[lasts] = True
         return Transitions(
-            observations, self.actions[rows], rewards[rows], following, terminals[rows]
+            observations, self.actions[rows], rewards[rows], following, terminals[rows], ends[rows]
         )
 
     def known_rewards(self) -> np.ndarray:

@@ -15,9 +15,10 @@ from advisor_rl.agents.td3 import Td3
 from advisor_rl.checkpoints.checkpoint import Checkpoint
 from advisor_rl.data.dataset import Transitions
 from advisor_rl.errors import TrainingError
-from advisor_rl.recipe import Recipe
+from advisor_rl.recipe import Recipe, Reset
 from advisor_rl.training.compiling import Step, compile_step
 from advisor_rl.training.replay import Replay
+from advisor_rl.training.resets import renew
 from advisor_rl.training.start import Start
 
 MAX_CAPACITY = 1_000_000
@@ -52,20 +53,25 @@ class Learner:
         self.planned_updates = self.fit_updates + learning_steps * recipe.update_ratio
         self.start, self.recipe, self._device = start, recipe, device
         self._rng = np.random.default_rng(seed)
-        self.replay = Replay(actor, settings, offline, min(steps, MAX_CAPACITY), device)
+        capacity = min(steps, MAX_CAPACITY)
+        self.replay = Replay(actor, settings, offline, capacity, device, annotate=recipe.regularize)
+        self._actor_ramp = max(recipe.lr_warmup_steps, RAMP_UPDATES * fit_critic)
         self._delay = settings.policy_delay if settings.algorithm == "td3" else 1
         kind = Sac if settings.algorithm == "sac" else Td3
-        self.agent: Agent = kind(actor.network.mlp, actor.head, Critics(critic.mlp), settings)
+        self.agent: Agent = kind(
+            actor.network.mlp, actor.head, Critics(critic.mlp), settings, recipe.regularize
+        )
         # TD3 moves its targets only with the actor. The critics' move as far, in smaller steps.
         critic_polyak = 1 - (1 - settings.polyak) ** (1 / self._delay)
-        log_temperature = math.log(max(settings.temperature, 1e-30))
+        logs = [math.log(max(settings.temperature, 1e-30)), 0.0]
+        log_temperature, log_multiplier = (
+            torch.tensor(x, dtype=torch.float32, device=device) for x in logs
+        )
         self.state = State(
             Parameters.of(actor.network, settings.actor_lr, settings.polyak, device),
             Parameters.of(critic, settings.critic_lr, critic_polyak, device),
-            Parameters.fresh(
-                torch.tensor(log_temperature, dtype=torch.float32, device=device),
-                settings.temperature_lr,
-            ),
+            Parameters.fresh(log_temperature, settings.temperature_lr),
+            Parameters.fresh(log_multiplier, settings.critic_lr),
             anchor=actor.network.mlp.pack(actor.network.weights).to(device),
         )
         self._live_weights = actor.network.mlp.unpack(self.state.actor.values)
@@ -75,13 +81,16 @@ class Learner:
         self._metrics: Metrics = {}
         self._updates = 0
 
+    @property
+    def temperature(self) -> float:
+        return float(self.state.log_temperature.values.exp())
+
     def compile(self) -> None:
         """Swap both steps for compiled ones. It changes no weight and draws none of our numbers."""
-        rng, size = np.random.default_rng(0), self.start.settings.batch_size
-        batch = self.replay.sample(size, 0, rng)
-        noise = batch.actions.new_zeros(batch.actions.shape)
+        batch = self.replay.blank(self.start.settings.batch_size)
+        noise = batch.actions.new_zeros(self.agent.draws, *batch.actions.shape)
         critic = compile_step(self.agent.critic_step, self.state, batch, noise, self._first_pair)
-        actor = compile_step(self.agent.actor_step, self.state, batch.observations, noise)
+        actor = compile_step(self.agent.actor_step, self.state, batch, noise[0])
         self._critic_step, self._actor_step = critic, actor
 
     def act(self, observations: np.ndarray, *, uniform: bool = False) -> np.ndarray:
@@ -102,14 +111,28 @@ class Learner:
 
     def update(self) -> None:
         """What one step of the environment pays for."""
+        settings, self._updates = self.start.settings, self._updates + 1
+        for parameters, lr, ramp in (
+            (self.state.actor, settings.actor_lr, self._actor_ramp),
+            (self.state.critic, settings.critic_lr, self.recipe.lr_warmup_steps),
+        ):
+            if self._updates <= ramp:
+                parameters.lr.fill_(lr * self._updates / ramp)
         for _ in range(self.recipe.update_ratio):
             batch = self._update_critic()
-        self._updates += 1
-        if self.start.fit_critic and self._updates <= RAMP_UPDATES:
-            self.state.actor.lr.fill_(self.start.settings.actor_lr * self._updates / RAMP_UPDATES)
         if self._updates % self._delay == 0:
-            noise = self._noise(len(batch.rewards))
-            self._metrics |= self._actor_step(self.state, batch.observations, noise)
+            self._metrics |= self._actor_step(self.state, batch, self._noise(len(batch.rewards)))
+
+    def reset(self, reset: Reset) -> None:
+        generator = torch.Generator().manual_seed(int(self._rng.integers(2**63)))
+        states, actions, *_ = self._sample() if self.replay.added else self.replay.blank(1)
+        actor, critic, settings, _ = self.start
+        renew(reset, actor.network.mlp, self.state.actor, states, generator)
+        renew(reset, critic.mlp, self.state.critic, torch.cat([states, actions], 1), generator)
+        self.state.anchor.lerp_(self.state.actor.values, float(not self.recipe.kl_weight))
+        if reset.kind == "full" and settings.temperature_lr:
+            for tensor in self.state.log_temperature[:5]:  # all but its two rates; log 1 = 0
+                tensor.zero_()
 
     def fit_critic(self, on_update: Callable[[int, int], None]) -> None:
         """Policy evaluation, for critics that are new. The actor stays as it is."""
@@ -122,13 +145,17 @@ class Learner:
                 on_update(done, self.fit_updates)
         polyak.copy_(usual)
 
+    def _sample(self) -> Batch:
+        share = {"none": 0, "append": None}.get(self.recipe.replay, self.recipe.offline_share)
+        return self.replay.sample(self.start.settings.batch_size, share, self._rng)
+
     def _update_critic(self) -> Batch:
-        size, members = self.start.settings.batch_size, self.start.critic.mlp.members
-        batch = self.replay.sample(size, self.recipe.offline_share, self._rng)
+        batch, members = self._sample(), self.start.critic.mlp.members
+        noise = self._noise(self.agent.draws, len(batch.rewards))
         pair = self._first_pair
         if members > 2:
             pair = torch.from_numpy(self._rng.permutation(members)[:2]).to(self._device)
-        self._metrics |= self._critic_step(self.state, batch, self._noise(size), pair)
+        self._metrics |= self._critic_step(self.state, batch, noise, pair)
         return batch
 
     def metrics(self) -> dict[str, float]:
@@ -145,14 +172,17 @@ class Learner:
         network = self.state.actor.snapshot(
             actor.network.mlp, with_target=self.agent.actor_has_target
         )
+        weight = settings.cql_weight * float(self.state.log_multiplier.values.exp())
+        if self.recipe.kl_weight:  # it belongs to this run, whose π0 a later one does not have
+            settings = replace(settings, anchor_weight=0.0)
         return Checkpoint(
             policy=replace(actor, network=network),
             critic=self.state.critic.snapshot(critic.mlp),
-            settings=replace(settings, temperature=float(self.state.log_temperature.values.exp())),
+            settings=replace(settings, temperature=self.temperature, cql_weight=weight),
         )
 
-    def _noise(self, rows: int) -> Tensor:
-        noise = self._rng.standard_normal((rows, self.start.actor.action_width), dtype=np.float32)
+    def _noise(self, *shape: int) -> Tensor:
+        noise = self._rng.standard_normal((*shape, self.start.actor.action_width), np.float32)
         return torch.from_numpy(noise).to(self._device)
 
 

@@ -13,6 +13,7 @@ class Tick(NamedTuple):
     step: int
     learning: bool
     """Whether the actor has begun to move."""
+    was_reset: bool
     episode_return: float | None
     """The return of the training episode that ended on this step."""
     env_free: bool
@@ -29,7 +30,7 @@ def train(
         if observations is None:
             observations = envs.reset(episode_seeds(seed, Stream.TRAINING, 1, start=episodes))
         warming_up = step <= recipe.warmup_steps
-        actions = learner.act(observations, uniform=warming_up and recipe.reset)
+        actions = learner.act(observations, uniform=warming_up and recipe.restarts)
         actions = actions.clip(task.low, task.high)
         result = envs.step(actions)
         learner.observe(
@@ -42,10 +43,13 @@ def train(
             learner.fit_critic(on_fit)
         if not warming_up:
             learner.update()
+        was_reset = recipe.reset is not None and recipe.reset.is_due(step) and step < steps
+        if recipe.reset is not None and was_reset:
+            learner.reset(recipe.reset)
         total += float(result.rewards[0])
         if result.done[0]:
-            yield Tick(step, not warming_up, total, env_free=True)
+            yield Tick(step, not warming_up, was_reset, total, env_free=True)
             episodes, total, observations = episodes + 1, 0.0, None
         else:
-            yield Tick(step, not warming_up, None, env_free=task.pool.copyable)
+            yield Tick(step, not warming_up, was_reset, None, env_free=task.pool.copyable)
             observations = result.observations

@@ -24,6 +24,7 @@ CAUTIOUS_TD3 = AgentSettings(
     exploration_noise=0.2,
     return_steps=5,
     anchor_weight=0.2,
+    normalize_q=True,
 )
 """Critics fitted on one policy's steps are right only near that policy, so it moves slowly.
 
@@ -41,11 +42,31 @@ class Start(NamedTuple):
 
 
 def starting_point(checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int) -> Start:
-    """Unless the recipe resets, the actor returned acts exactly as the checkpoint's does."""
+    """Unless the recipe restarts, the actor returned acts exactly as the checkpoint's does."""
+    start = _networks(checkpoint, recipe, task, torch.Generator().manual_seed(seed))
+    changes = dict(recipe.agent)
+    if changes.get("algorithm", start.settings.algorithm) != start.settings.algorithm:
+        raise InputError(
+            f"The recipe {recipe.name} is for {changes['algorithm'].upper()}, but "
+            f"{checkpoint.name} goes on as {start.settings.algorithm.upper()}. Choose another."
+        )
+    if start.critic is checkpoint.critic:  # its values were learned under the file's own
+        changes.pop("backup_entropy", None)
+    if "entropy_per_action" in changes:
+        changes.setdefault("target_entropy", None)
+    if recipe.kl_weight:
+        changes |= {"anchor_weight": recipe.kl_weight, "anchor_polyak": 0.0}
+    # ReBRAC drops its critics' penalty online, where the next action is the policy's own.
+    return start._replace(settings=replace(start.settings, **{"critic_bc_weight": 0.0, **changes}))
+
+
+def _networks(
+    checkpoint: Checkpoint, recipe: Recipe, task: Task, generator: torch.Generator
+) -> Start:
     actor, critic, settings = checkpoint.actor, checkpoint.critic, checkpoint.settings
-    generator = torch.Generator().manual_seed(seed)
-    if recipe.reset:
+    if recipe.restarts:
         settings = _reset_settings(settings) if critic else AgentSettings("sac", settings.discount)
+        settings = replace(settings, algorithm=recipe.agent.get("algorithm", settings.algorithm))
         hidden = actor.network.mlp.sizes[1:-1] if actor and critic else HIDDEN
         head = Head(stochastic=settings.algorithm == "sac")
         mlp = Mlp((task.layout.width, *hidden, len(task.low) * (1 + head.stochastic)))
@@ -57,9 +78,15 @@ def starting_point(checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int
         actor, critic = _clipped(actor, env_scale(task)), None
     if critic is None:  # with no values there is no temperature that fits them, so TD3 it is
         actor, settings = _deterministic(actor), CAUTIOUS_TD3
-    elif recipe.critics in (None, critic.mlp.members):
+    elif recipe.critics in (None, critic.mlp.members) and _same_units(settings, recipe):
         return Start(actor, critic, settings, False)
     return Start(actor, _new_critic(actor, critic, recipe, generator), settings, True)
+
+
+def _same_units(settings: AgentSettings, recipe: Recipe) -> bool:
+    """Whether inherited critics still value what the recipe asks for."""
+    names = "discount", "reward_scale", "reward_shift"
+    return all(recipe.agent.get(n, getattr(settings, n)) == getattr(settings, n) for n in names)
 
 
 def env_scale(task: Task) -> ActionScale:

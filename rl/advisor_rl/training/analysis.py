@@ -1,0 +1,69 @@
+"""The mechanistic analysis: how well the critics fit offline and online data, and if Q diverges."""
+
+import numpy as np
+import torch
+
+from advisor_rl.training.learner import Learner
+
+_ROWS = 512
+
+
+class Analysis:
+    """It draws its own random numbers, so looking never changes a run."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self._first: dict[str, float] = {}
+
+    def measure(self) -> dict[str, float]:
+        """The TD loss and the mean Q, always on the same offline rows and on new online ones."""
+        learner, replay = self._learner, self._learner.replay
+        found: dict[str, float] = {}
+        for side, share, size in (
+            ("offline", 1, replay.offline_size),
+            ("online", 0, replay.online_size),
+        ):
+            if not size:
+                continue
+            rng = np.random.default_rng(0)
+            batch = replay.sample(_ROWS, share, rng)
+            draws = rng.standard_normal((learner.agent.draws, *batch.actions.shape), np.float32)
+            pair = torch.arange(2, device=batch.actions.device)
+            y = learner.agent.target(learner.state, batch, batch.actions.new_tensor(draws), pair)
+            q = learner.agent.critics(
+                learner.state.critic.values, batch.observations, batch.actions
+            )
+            found |= {
+                f"{side}_td_loss": (q - y).square().mean().item(),
+                f"{side}_q": q.mean().item(),
+            }
+        self._first = found | self._first
+        return found
+
+    def divergence(self, measured: dict[str, float]) -> str | None:
+        """A sentence, if Q has left the values that the rewards allow by half of their span.
+
+        A critic that came in beyond them is judged by how much further it has gone.
+        """
+        learner, settings = self._learner, self._learner.start.settings
+        least, most = learner.replay.reward_range()
+        bonus = 0.0
+        if settings.algorithm == "sac" and settings.backup_entropy:
+            bonus = (
+                2
+                * learner.start.actor.action_width
+                * max(settings.temperature, learner.temperature)
+            )
+        horizon = 1 / (1 - settings.discount**settings.return_steps + 1e-12)
+        low, high = (min(least, 0) - bonus) * horizon, (max(most, 0) + bonus) * horizon
+        slack = (high - low) / 2 or np.inf
+        for side in ("offline", "online"):
+            if (q := measured.get(f"{side}_q")) is None:
+                continue
+            first = self._first[f"{side}_q"]
+            if not min(low, first) - slack <= q <= max(high, first) + slack:
+                return (
+                    f"Q diverged on the {side} data: its mean is {q:,.4g}, where the rewards allow "
+                    f"{low:,.4g} to {high:,.4g}."
+                )
+        return None
