@@ -12,6 +12,7 @@ from advisor.progress import Progress
 from advisor_rl import checkpoints
 from advisor_rl.checkpoints import Checkpoint
 from advisor_rl.data import Dataset
+from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task, open_task
 from advisor_rl.envs.registry import find_spec
@@ -45,18 +46,29 @@ def open_setting(checkpoint: Any, data: Any, options: Options) -> Iterator[Setti
     pick_device(options.device)
     loaded = checkpoint_from(checkpoint, options)
     dataset = None if data is None else dataset_from(data, options)
-    with _open_task(loaded, dataset, options) as task:
-        task = replace(task, layout=_layout(loaded, dataset, task, options))
+    with _open_task(loaded.env, dataset, options) as task:
+        task = replace(task, layout=_layout(loaded.layout, loaded.name, dataset, task, options))
         if dataset is not None:
             dataset = _fitted(dataset, task)
         yield Setting(checkpoints.bind(loaded, task, dataset), dataset, task, options)
 
 
 @contextmanager
-def _open_task(checkpoint: Checkpoint, dataset: Dataset | None, options: Options) -> Iterator[Task]:
+def open_data_task(dataset: Dataset, options: Options) -> Iterator[tuple[Dataset, Task]]:
+    """The same where there is no policy yet: it will take the parts that were logged."""
+    with _open_task(None, dataset, options) as task:
+        logged = dataset.layout if set(dataset.layout.parts) < set(task.layout.parts) else None
+        task = replace(task, layout=_layout(logged, dataset.name, dataset, task, options))
+        yield _fitted(dataset, task), task
+
+
+@contextmanager
+def _open_task(
+    recorded: EnvRecord | None, dataset: Dataset | None, options: Options
+) -> Iterator[Task]:
     env, kwargs = options.env, dict(options.env_kwargs or {})
     if env is None:
-        record = (dataset and comparability.environment_of(dataset)) or checkpoint.env
+        record = (dataset and comparability.environment_of(dataset)) or recorded
         if record is None:
             raise InputError(
                 "Neither the dataset nor the checkpoint names its environment. "
@@ -72,16 +84,15 @@ def _open_task(checkpoint: Checkpoint, dataset: Dataset | None, options: Options
 
 
 def _layout(
-    checkpoint: Checkpoint, dataset: Dataset | None, task: Task, options: Options
+    wanted: Layout | None, name: str, dataset: Dataset | None, task: Task, options: Options
 ) -> Layout:
     """The parts that the policy takes, in its order where it knows one, else in the user's."""
     offered = dict(task.layout.parts) | {TIME_LEFT: 1}
-    wanted = checkpoint.layout
     if wanted is not None and all(offered.get(key) == width for key, width in wanted.parts):
         return wanted
     if wanted is not None and wanted.named and task.layout.named:
         raise InputError(
-            f"{checkpoint.name} takes the observation parts {wanted}, but {task.name} gives "
+            f"{name} takes the observation parts {wanted}, but {task.name} gives "
             f"{task.layout}. Use the environment that the policy was trained in."
         )
     if options.observation_keys and task.layout.named:

@@ -1,17 +1,13 @@
 """Cloning a policy that our networks cannot hold, so that it can be fine-tuned."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from advisor_rl.actor import Actor, Head, Normalizer
-from advisor_rl.agents.parameters import Parameters
+from advisor_rl.actor import Actor, Head
 from advisor_rl.envs import Task
-from advisor_rl.networks import Mlp, Network
+from advisor_rl.offline.cloning import Cloner, fresh_actor
 from advisor_rl.policy import Policy, StatefulPolicy
 from advisor_rl.rollouts import Episode, Stream, episode_seeds, roll_out
 from advisor_rl.training.start import HIDDEN, env_scale
@@ -19,8 +15,6 @@ from advisor_rl.training.start import HIDDEN, env_scale
 _ROUNDS = 4
 _EPISODES = 10
 _UPDATES = 2_000
-_BATCH = 256
-_LR = 1e-3
 
 
 def distil(
@@ -38,13 +32,8 @@ def distil(
     scale = env_scale(task)
     observations = np.concatenate([episode.observations[:-1] for episode in played])
     actions = np.concatenate([episode.actions for episode in played])
-    spread = observations.std(axis=0, dtype=float)
-    normalizer = Normalizer(
-        observations.mean(axis=0, dtype=float), np.where(spread > 1e-6, spread, 1)
-    )
-    mlp = Mlp((task.layout.width, *HIDDEN, len(task.low)))
     generator = torch.Generator().manual_seed(episode_seeds(seed, Stream.DISTILLATION, 1)[0])
-    clone = Actor(Network(mlp, mlp.initial(generator)), Head("clip"), scale, normalizer)
+    clone = fresh_actor(observations, scale, HIDDEN, Head("clip"), generator)
     spent = 0
     for done in range(_ROUNDS):
         on_round(done, _ROUNDS)
@@ -66,21 +55,10 @@ def fit_actions(
     generator: torch.Generator,
 ) -> Actor:
     """Regress a clipping actor on actions, under a cosine schedule."""
-    mlp, inputs = actor.network.mlp, actor.inputs(observations)
-    targets = torch.tensor(actor.action_scale.to_unit(actions).clip(-1, 1), dtype=torch.float32)
-    parameters = Parameters.fresh(mlp.pack(actor.network.weights), _LR)
-
-    def loss(vector: Tensor) -> tuple[Tensor, Tensor]:
-        rows = torch.randint(len(inputs), (_BATCH,), generator=generator)
-        output, wanted = mlp(mlp.unpack(vector), inputs[rows])[0], targets[rows]
-        # Overshooting a bound that the teacher is at costs nothing: both are clipped to it.
-        error = torch.where((wanted.abs() == 1) & (output * wanted > 1), 0, output - wanted)
-        return error.square().mean(), error
-
-    for update in range(updates):
-        parameters.lr.fill_(_LR * (1 + math.cos(math.pi * update / updates)) / 2)
-        parameters.descend(loss)
-    return replace(actor, network=Network(mlp, parameters.snapshot(mlp).weights))
+    cloner = Cloner(actor, observations, actions, updates, generator)
+    for _ in range(updates):
+        cloner.update()
+    return cloner.actor
 
 
 def _labels(teacher: Policy, states: np.ndarray) -> np.ndarray:

@@ -1,0 +1,41 @@
+"""Cal-QL and ReBRAC: the online agents, regularised, with every batch drawn from the data."""
+
+import numpy as np
+import torch
+
+from advisor_rl.actor import ActionScale, Head
+from advisor_rl.data.dataset import Transitions
+from advisor_rl.networks import Mlp, Network
+from advisor_rl.offline.cloning import fresh_actor
+from advisor_rl.offline.presets import Preset
+from advisor_rl.recipe import Recipe
+from advisor_rl.training.learner import Learner
+from advisor_rl.training.start import Start
+
+
+def offline_learner(
+    preset: Preset,
+    rows: Transitions,
+    scale: ActionScale,
+    *,
+    critics: int,
+    generator: torch.Generator,
+    device: torch.device,
+) -> Learner:
+    """Fresh networks. The critics' LayerNorm sits where each method's authors put it."""
+    recipe = Recipe(
+        "pretraining", regularize=True, replay="separate", offline_share=1.0, critics=critics
+    )
+    sac = preset.settings.algorithm == "sac"
+    head = Head(stochastic=sac)
+    actor = fresh_actor(rows.observations, scale, preset.actor_hidden, head, generator)
+    mlp = Mlp(
+        (actor.observation_width + actor.action_width, *preset.critic_hidden, 1),
+        layer_norm="before" if sac else "after",
+        members=critics,
+    )
+    start = Start(actor, Network(mlp, mlp.initial(generator)), preset.settings, False)
+    bounds = scale.to_env(np.array([[-1], [1]])).astype(np.float32)
+    rows = rows._replace(actions=rows.actions.clip(*bounds))
+    seed = int(torch.randint(2**62, (), generator=generator))
+    return Learner(start, recipe, rows, steps=1, seed=seed, device=device)
