@@ -6,7 +6,6 @@ The method is SynthER (Lu et al., 2023), on the denoiser and the sampler of EDM 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -17,6 +16,7 @@ from torch import Tensor
 from advisor_rl.agents.parameters import Parameters
 from advisor_rl.data import Transitions
 from advisor_rl.networks import Mlp, Weights
+from advisor_rl.training.tabulation import Table
 
 Denoiser = Callable[[Tensor, Tensor], Tensor]
 """D(x, σ): the expected clean rows, given noisy ones (batch, columns) and their σ (batch, 1)."""
@@ -27,7 +27,7 @@ _FREQUENCIES = 8
 _LAYERS = 3
 _LR = 3e-3
 _BATCH = 256
-_SAMPLE_BATCH = 2048
+_SAMPLE_BATCH = 512
 _REPORT_EVERY = 100
 
 
@@ -44,45 +44,50 @@ def generate(
 ) -> Transitions:
     """`size` new transitions, in no order, from a model that is fitted to `rows`."""
     # Every draw is made on the CPU, so that a seed means the same noise on any device.
-    generator = torch.Generator().manual_seed(seed)
-    coding, table = _Coding.fit(rows)
-    columns = table.shape[1]
-    mlp = Mlp((columns + 2 * _FREQUENCIES, *[width] * _LAYERS, columns), "silu")
+    generator, rng = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
+    table = Table(rows)
+    columns = table.modelled.shape[1]
+    inputs = columns + 2 * _FREQUENCIES + table.given.shape[1]
+    mlp = Mlp((inputs, *[width] * _LAYERS, columns), "silu")
     parameters = Parameters.fresh(mlp.pack(mlp.initial(generator)).to(device), _LR)
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
 
-    def batch_loss(values: Tensor) -> tuple[Tensor, Tensor]:
-        clean = table[torch.randint(len(table), (_BATCH,), generator=generator)].to(device)
+    def denoiser(values: Tensor, picked: np.ndarray) -> Denoiser:
+        return partial(denoise, mlp, mlp.unpack(values), table.given[picked].to(device))
+
+    def batch_loss(picked: np.ndarray, values: Tensor) -> tuple[Tensor, Tensor]:
+        clean = table.modelled[picked].to(device)
         sigma = (_LOG_SIGMA_MEAN + _LOG_SIGMA_STD * normal(_BATCH, 1)).exp()
-        denoiser = partial(denoise, mlp, mlp.unpack(values))
-        loss = denoising_loss(denoiser, clean, sigma, normal(_BATCH, columns))
+        loss = denoising_loss(denoiser(values, picked), clean, sigma, normal(_BATCH, columns))
         return loss, loss
 
-    for done in range(1, updates + 1):
-        parameters.descend(batch_loss)
+    batches = rng.choice(len(table.given), (updates, _BATCH), p=table.training_shares())
+    for done, picked in enumerate(batches, start=1):
+        parameters.descend(partial(batch_loss, picked))
         parameters.lr.fill_(_LR * (1 + math.cos(math.pi * done / updates)) / 2)
         if done % _REPORT_EVERY == 0 or done == updates:
             on_progress("Fitting a model of the data", done, updates)
 
-    denoiser = partial(denoise, mlp, mlp.unpack(parameters.values))
+    sources = rng.integers(len(table.given), size=size)
     samples = torch.empty(size, columns, dtype=torch.float32)
     for start in range(0, size, _SAMPLE_BATCH):
         stop = min(start + _SAMPLE_BATCH, size)
+        fitted = denoiser(parameters.values, sources[start:stop])
         x = _SIGMA_MAX * normal(stop - start, columns)
         for sigma, lower in pairwise(schedule(noise_levels)):
-            x = heun_step(denoiser, x, sigma, lower)
+            x = heun_step(fitted, x, sigma, lower)
         samples[start:stop] = x
         on_progress("Generating transitions", stop, size)
-    return coding.decode(samples)
+    return table.decode(samples, sources)
 
 
-def denoise(mlp: Mlp, weights: Weights, x: Tensor, sigma: Tensor) -> Tensor:
-    """D = x / (σ² + 1) + σ / √(σ² + 1) · F(x / √(σ² + 1), ln(σ) / 4), for data of unit variance."""
+def denoise(mlp: Mlp, weights: Weights, given: Tensor, x: Tensor, sigma: Tensor) -> Tensor:
+    """D = x / (σ² + 1) + σ / √(σ² + 1) · F(x / √(σ² + 1), ln(σ) / 4, given), at unit variance."""
     shrink = (sigma.square() + 1).rsqrt()
     angles = sigma.log() / 4 * torch.arange(1, _FREQUENCIES + 1, device=x.device)
-    (output,) = mlp(weights, torch.cat([shrink * x, angles.sin(), angles.cos()], dim=1))
+    (output,) = mlp(weights, torch.cat([shrink * x, angles.sin(), angles.cos(), given], dim=1))
     return shrink.square() * x + sigma * shrink * output
 
 
@@ -107,58 +112,3 @@ def heun_step(denoiser: Denoiser, x: Tensor, sigma: float, lower: float) -> Tens
     first = slope(x, sigma)
     euler = x + (lower - sigma) * first
     return x + (lower - sigma) * (first + slope(euler, lower)) / 2 if lower else euler
-
-
-@dataclass(frozen=True, eq=False)
-class _Values:
-    """What each column of an array holds: a range, or only its two ends."""
-
-    low: np.ndarray
-    high: np.ndarray
-    two_valued: np.ndarray
-
-    @classmethod
-    def of(cls, array: np.ndarray) -> "_Values":
-        low, high = array.min(axis=0), array.max(axis=0)
-        return cls(low, high, ((array == low) | (array == high)).all(axis=0))
-
-    def nearest(self, array: np.ndarray) -> np.ndarray:
-        ends = np.where(array > self.low / 2 + self.high / 2, self.high, self.low)
-        return np.where(self.two_valued, ends, array.clip(self.low, self.high))
-
-
-@dataclass(frozen=True, eq=False)
-class _Coding:
-    """Transitions as standardised rows (s, a, r, s' - s, terminal), and the way back.
-
-    A step is small beside the spread of the states, so s' itself would lose it in the model's error.
-    """
-
-    mean: Tensor
-    scale: Tensor
-    fields: tuple[_Values, ...]
-
-    @classmethod
-    def fit(cls, rows: Transitions) -> tuple["_Coding", Tensor]:
-        """The coding, and `rows` in it."""
-        fields = [
-            np.asarray(field, np.float32).reshape(len(rows.rewards), -1) for field in rows[:5]
-        ]
-        s, a, r, following, terminal = fields
-        table = torch.from_numpy(np.hstack([s, a, r, following - s, terminal]))
-        values = _Values.of(table.numpy())
-        scale, mean = torch.std_mean(table, dim=0, correction=0)
-        # Standardised, a rare reward or terminal would lie so far out that the sampler had to
-        # choose it at noise levels that training hardly visits.
-        half_gap = torch.from_numpy(values.high - values.low) / 2
-        scale = torch.where(torch.from_numpy(values.two_valued), half_gap, scale)
-        table.sub_(mean).div_(torch.where(scale > 0, scale, 1))
-        return cls(mean, scale, tuple(map(_Values.of, fields))), table
-
-    def decode(self, table: Tensor) -> Transitions:
-        """The nearest transitions whose every column stays within the values of the data."""
-        edges = np.cumsum([len(field.low) for field in self.fields])[:-1]
-        s, a, r, change, terminal = np.hsplit((table * self.scale + self.mean).numpy(), edges)
-        fields = s, a, r, s + change, terminal
-        s, a, r, following, terminal = map(_Values.nearest, self.fields, fields)
-        return Transitions(s, a, r[:, 0], following, terminal[:, 0].astype(bool))
