@@ -2,51 +2,72 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from advisor import comparability
+from advisor import comparability, measuring
 from advisor.comparability import Comparison, Finding
 from advisor.comparability.records import differences
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import check_load, choose_reading, random_returns
+from advisor.metrics import Metric, chosen_metric
 from advisor.options import Options
 from advisor.progress import Progress
 from advisor.score_ranges import margin_rule, statistics_errors
 from advisor.setting import Setting, open_setting
 from advisor_evaluation import MarginRule, Verdict, compare, compare_sequentially
+from advisor_rl.data.loading import RewardFunction
 from advisor_rl.envs import Task
-from advisor_rl.envs.registry import find_spec
+from advisor_rl.envs.registry import find_spec, import_named
 from advisor_rl.errors import InputError
-from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, roll_out
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, random_policy, returns_of, roll_out
+
+_RANDOM_EPISODES = 20
 
 
-def diagnose(checkpoint: Any, data: Any, env: Any = None, **options: Any) -> Diagnosis:
+def diagnose(
+    checkpoint: Any,
+    data: Any,
+    env: Any = None,
+    *,
+    metric: str = "return",
+    dense_reward: RewardFunction | str | None = None,
+    **options: Any,
+) -> Diagnosis:
     """Compare a policy's return with its dataset's, and recommend how to fine-tune it.
 
     Args:
         checkpoint: a path, a `Checkpoint`, a Stable-Baselines3 model or any callable policy.
         data: a path, a Minari id, a `Dataset` or arrays.
         env: an id, "module:factory", an environment or a factory; None takes the files' own.
+        metric: "q-function", "bc" and "dense-proxy" are diagnostics that predict less well.
+        dense_reward: for "dense-proxy", a function like `reward`, or "module:function".
         **options: the fields of `advisor.options.Options`.
 
     Raises:
         InputError: a file, the environment or an option cannot be used.
         NoVerdictError: the two returns are not comparable, or the load is in doubt.
     """
+    chosen = chosen_metric(metric, dense_reward)
+    reward = import_named(dense_reward) if isinstance(dense_reward, str) else dense_reward
+    proxy = None if reward is None else measuring.Proxy(reward)
     with open_setting(checkpoint, data, Options(env=env, **options)) as setting:
-        return Examination(choose_reading(setting)).diagnose()
+        measuring.require_measurable(chosen, setting)
+        return Examination(choose_reading(setting), chosen, proxy).diagnose()
 
 
 class Examination:
     """One diagnosis in the making. What it reconciled and played outlasts a refused verdict."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(
+        self, setting: Setting, metric: Metric = Metric.RETURN, proxy: measuring.Proxy | None = None
+    ) -> None:
+        self.setting, self._metric, self._proxy = setting, metric, proxy
         self.episodes: list[Episode] = []
         self._comparison: Comparison | None = None  # stays None where the user gave J(π_D)
+        self._scored: Comparison | None = None  # the same, under the proxy if there is one
         self._refined_on = 0
 
     def play(self, count: int) -> None:
@@ -63,9 +84,10 @@ class Examination:
         roll_out(policy, task, seeds, parallel=options.parallel_envs, on_episode=keep)
 
     def diagnose(self) -> Diagnosis:
-        options = self.setting.options
         self._reconcile()
         rule = self._rule()  # before any rollout, so that a missing range costs no robot time
+        if self._metric is Metric.Q_FUNCTION:
+            return self._ask_critics(rule)
         verdict = self._test(rule)
         # An environment that cannot be replayed shows only in rollouts where its episodes end.
         while self._refine():
@@ -73,28 +95,67 @@ class Examination:
             verdict = self._test(rule)
         setting, task = self.setting, self.setting.task
         exact_policy = False
-        findings = doubts = check_load(setting, verdict.policy.mean, rule.score_range)
+        doubts = () if self._proxy else check_load(setting, verdict.policy.mean, rule.score_range)
+        findings = doubts
         if comparison := self._comparison:
             policy = setting.policy()
-            audit = comparability.audit(comparison, self.episodes, policy, seed=options.seed)
-            findings = (*comparison.findings, *audit.findings, *doubts)
+            audit = comparability.audit(
+                comparison, self.episodes, policy, seed=setting.options.seed
+            )
+            findings = (*self._as_measured(comparison, audit.findings, rule), *doubts)
             exact_policy = audit.exact_policy
         verdict = self._test(rule, findings, exact_policy=exact_policy)
         comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
         no_reset = None if task.simulator else "the environment may be a robot (see --simulator)"
         if doubts or setting.checkpoint.unproved:
             no_reset = "it may have been loaded wrongly"
+        played = self._scores(self.episodes[: verdict.policy.episodes])
+        return self._diagnosis(verdict, rule, findings, no_reset, played.tolist())
+
+    def _ask_critics(self, rule: MarginRule) -> Diagnosis:
+        comparison, data_return = self._comparison, float(self._logged().mean())
+        with statistics_errors():
+            verdict, rule = measuring.compare_q_values(self.setting, comparison, rule, data_return)
+        return self._diagnosis(
+            verdict, rule, self._as_measured(comparison, (), rule) if comparison else ()
+        )
+
+    def _diagnosis(
+        self,
+        verdict: Verdict,
+        rule: MarginRule,
+        findings: Sequence[Finding],
+        no_reset: str | None = None,
+        played: Sequence[float] = (),
+    ) -> Diagnosis:
+        setting, task = self.setting, self.setting.task
         return Diagnosis.of(
             verdict,
             rule,
             no_reset,
+            self._metric,
             findings=(*findings, *(Finding("reading", n) for n in setting.checkpoint.notes)),
             load=setting.checkpoint.facts,
             env=task.name,
             horizon=task.horizon,
-            seed=options.seed,
-            policy_returns=tuple(returns_of(self.episodes[: verdict.policy.episodes]).tolist()),
+            seed=setting.options.seed,
+            policy_returns=tuple(played),
         )
+
+    def _as_measured(
+        self, comparison: Comparison, audited: Sequence[Finding], rule: MarginRule
+    ) -> Sequence[Finding]:
+        """The findings, with their biases of the raw return restated for the metric."""
+        if self._proxy and self._scored and comparison.basis:
+            seen = np.append(comparison.returns, returns_of(self.episodes))
+            raw = (*comparison.basis.findings, *audited)
+            converted = measuring.in_proxy_units(raw, seen, rule.score_range.span)
+            return *converted, *self._scored.findings
+        findings = (*comparison.findings, *audited)
+        if self._metric is Metric.RETURN:
+            return findings
+        # Neither the critics nor a clone rest on the data's return.
+        return [replace(finding, low=0.0, high=0.0) for finding in findings]
 
     def _reconcile(self) -> None:
         task, dataset, options = self.setting.task, self.setting.dataset, self.setting.options
@@ -115,15 +176,32 @@ class Examination:
 
     def _adopt(self, comparison: Comparison) -> None:
         self._comparison = comparison
+        self._scored = self._proxy.rescored(comparison) if self._proxy else comparison
         self.setting = replace(self.setting, task=comparison.task, dataset=comparison.dataset)
 
     def _logged(self) -> np.ndarray:
         given = self.setting.options.data_return
-        return self._comparison.returns if self._comparison else np.array([given], float)
+        return self._scored.returns if self._scored else np.array([given], float)
+
+    @cached_property
+    def _cloned(self) -> np.ndarray:
+        return measuring.clone_returns(self.setting)
+
+    def _scores(self, episodes: Sequence[Episode]) -> np.ndarray:
+        proxy = self._proxy
+        return proxy.returns(episodes, self.setting.task) if proxy else returns_of(episodes)
+
+    def _random_scores(self) -> np.ndarray:
+        task, seed = self.setting.task, self.setting.options.seed
+        seeds = episode_seeds(seed, Stream.RANDOM_POLICY, _RANDOM_EPISODES)
+        return self._scores(roll_out(random_policy(task, seed), task, seeds))
 
     def _rule(self) -> MarginRule:
         """It depends on the data and the task, and never on π0's returns."""
         setting, comparison = self.setting, self._comparison
+        if self._proxy:  # published and recorded scores are in the task's own reward
+            chance = self._random_scores if setting.task.simulator else None
+            return margin_rule(setting.options, self._logged(), random_returns=chance)
         return margin_rule(
             setting.options,
             self._logged(),
@@ -137,6 +215,8 @@ class Examination:
     ) -> Verdict:
         """A repeated test goes through the episodes already played before it asks for more."""
         logged, exact, drawn = self._logged(), self._comparison is None, 0
+        if self._metric is Metric.BC:
+            logged, exact = self._cloned, False
         fixed = self.setting.options.episodes
 
         def draw(count: int) -> np.ndarray:
@@ -144,7 +224,7 @@ class Examination:
             drawn += count
             if drawn > len(self.episodes):
                 self.play(drawn - len(self.episodes))
-            return returns_of(self.episodes[drawn - count : drawn])
+            return self._scores(self.episodes[drawn - count : drawn])
 
         with statistics_errors():
             if exact_policy or fixed:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from advisor import comparability
 from advisor.comparability import Finding
 from advisor.inputs import dataset_from
+from advisor.metrics import ACCURACY, Accuracy, Metric, require_return
 from advisor.options import Options
 from advisor.recommendation import Recommendation, recommend
 from advisor.score_ranges import IMPLIED, margin_rule, statistics_errors
@@ -34,6 +35,9 @@ class Diagnosis(Verdict):
     recommendation: Recommendation
     score_range: ScoreRange
     test: str
+    metric: Metric
+    """What `policy`, `dataset`, the gap and the margin measure."""
+    metric_accuracy: Accuracy
     findings: tuple[Finding, ...] = ()
     load: tuple["Fact", ...] = ()
     """How the checkpoint was read."""
@@ -44,17 +48,27 @@ class Diagnosis(Verdict):
 
     @classmethod
     def of(
-        cls, verdict: Verdict, rule: MarginRule, no_reset: str | None, **details: Any
+        cls,
+        verdict: Verdict,
+        rule: MarginRule,
+        no_reset: str | None,
+        metric: Metric = Metric.RETURN,
+        **details: Any,
     ) -> "Diagnosis":
         scores = rule.score_range
-        position = None if scores.source == IMPLIED else scores.position(verdict.policy.mean)
+        # π0's place in the range can call for a reset, which no diagnostic metric may do.
+        placed = metric is Metric.RETURN and scores.source != IMPLIED
+        position = scores.position(verdict.policy.mean) if placed else None
+        advice = recommend(verdict.regime, position, known_range=scores.known, no_reset=no_reset)
+        if metric is not Metric.RETURN:
+            advice = replace(advice, evidence=f"For regimes by return only: {advice.evidence}")
         return cls(
             **vars(verdict),
-            recommendation=recommend(
-                verdict.regime, position, known_range=scores.known, no_reset=no_reset
-            ),
+            recommendation=advice,
             score_range=scores,
             test=rule.test,
+            metric=metric,
+            metric_accuracy=ACCURACY[metric],
             **details,
         )
 
@@ -80,6 +94,8 @@ def diagnose_returns(
         column, data_column: which column of each table to read.
         **options: `score_range`, `margin`, `alpha`, `test`, `horizon`, and the dataset options.
     """
+    metric, dense_reward = options.pop("metric", Metric.RETURN), options.pop("dense_reward", None)
+    require_return(metric, dense_reward, "A diagnosis of trials")
     given = Options(**options)
     if idle := sorted(options.keys() - _WITHOUT_ROLLOUTS):
         raise InputError(

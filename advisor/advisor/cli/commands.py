@@ -18,6 +18,7 @@ from advisor.cli.parameters import (
     sharing,
 )
 from advisor.cli.pretraining import pretrain
+from advisor.metrics import Metric
 from advisor_rl.errors import InputError
 
 app = typer.Typer(
@@ -60,6 +61,12 @@ def diagnose(
     ] = None,
     column: Column = None,
     data_column: Annotated[str | None, Option(help="The same, for a table as --data.")] = None,
+    metric: Annotated[
+        Metric, Option(help="What to compare. The return predicts best; the rest are diagnostics.")
+    ] = Metric.RETURN,
+    dense_reward: Annotated[
+        str | None, Option(metavar="module:function", help="For dense-proxy; called like --reward.")
+    ] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -67,7 +74,7 @@ def diagnose(
     from advisor.cli import diagnosis_view, layout, terminal
 
     with terminal.working() as on_progress:
-        given = for_library(options)
+        given = dict(for_library(options), metric=metric, dense_reward=dense_reward)
         if (checkpoint is None) == (returns is None):
             raise InputError("Give either a CHECKPOINT to roll out, or --returns FILE.")
         if data is None and "data_return" not in given:
@@ -85,7 +92,10 @@ def diagnose(
     policy = checkpoint or "CHECKPOINT"
     recipe = diagnosis.recommendation.recipe
     words = ["advisor", "finetune", policy, "--data", data if data and checkpoint else "DATA"]
-    words += ["--auto"] if checkpoint else ["--env", "ENV", "--recipe", recipe]
+    words += [] if checkpoint else ["--env", "ENV"]
+    words += ["--auto"] if checkpoint and metric is Metric.RETURN else ["--recipe", recipe]
+    if metric is Metric.DENSE_PROXY:  # these were in the proxy's units
+        options |= dict.fromkeys(("margin", "score_range", "data_return"))
     words += ["--steps", "100000", "--out", f"runs/{recipe}"]
     line = f"{shlex.join(words)} {as_typed(options)}".strip()
     terminal.show(diagnosis_view.full(diagnosis), "\nNext, run:", layout.command(line))

@@ -10,10 +10,17 @@ from rich.text import Text
 from advisor.cli.layout import Row, counted, fact_rows, finding_rows, number, rows
 from advisor.cli.terminal import plain
 from advisor.diagnosis import Diagnosis
+from advisor.metrics import Metric
 from advisor_evaluation import Regime, Sample
 
 _COLOURS = {Regime.SUPERIOR: "green", Regime.COMPARABLE: "yellow", Regime.INFERIOR: "magenta"}
 _CELLS = 61
+_SIDES = {
+    Metric.RETURN: ("J(π0)", "J(π_D)"),
+    Metric.Q_FUNCTION: ("Q(s, π0)", "Q(s, a_D)"),
+    Metric.BC: ("J(π0)", "J(clone)"),
+    Metric.DENSE_PROXY: ("Dense π0", "Dense π_D"),
+}
 
 
 def brief(diagnosis: Diagnosis) -> RenderableType:
@@ -34,10 +41,13 @@ def brief(diagnosis: Diagnosis) -> RenderableType:
         return f"{show(sample.mean)} ± {show(sample.sd)} over {counted(sample.episodes, 'episode')}"
 
     low, high = (show(end, sign="+") for end in d.interval)
+    policy, data = _SIDES[d.metric]
+    place = "the data" if d.metric is Metric.Q_FUNCTION else d.env
     table = rows(
         [
-            ("J(π0)", side(d.policy) + (f" of {d.env}" if d.env else "")),
-            ("J(π_D)", side(d.dataset)),
+            *_caveat(d),
+            (policy, side(d.policy) + (f" of {place}" if place else "")),
+            (data, side(d.dataset)),
             ("Gap", f"{show(d.gap, sign='+')}, {d.confidence:.0%} interval {low} to {high}"),
             ("", ""),
             ("", _gauge(d)),
@@ -62,6 +72,17 @@ def full(diagnosis: Diagnosis) -> RenderableType:
             ]
         ),
     )
+
+
+def _caveat(d: Diagnosis) -> Iterator[Row]:
+    if d.metric is not Metric.RETURN:
+        a = d.metric_accuracy
+        text = (
+            f"{d.metric}, a diagnostic only. On {a.settings} of Li et al. (2026) it had "
+            f"{a.accuracy:.0%} accuracy and {a.opposite:.0%} opposite predictions; the raw return "
+            f"had {a.return_accuracy:.0%} and {a.return_opposite:.0%}."
+        )
+        yield "Metric", plain(text, "yellow")
 
 
 def _details(d: Diagnosis) -> Iterator[Row]:
