@@ -74,7 +74,8 @@ def diagnose(
     from advisor.cli import diagnosis_view, layout, terminal
 
     with terminal.working() as on_progress:
-        given = dict(for_library(options), metric=metric, dense_reward=dense_reward)
+        given = for_library(options)
+        given.update(metric=metric, dense_reward=dense_reward)
         if (checkpoint is None) == (returns is None):
             raise InputError("Give either a CHECKPOINT to roll out, or --returns FILE.")
         if data is None and "data_return" not in given:
