@@ -11,6 +11,7 @@ import torch
 from advisor.diagnosing import Examination
 from advisor.diagnosis import Diagnosis
 from advisor.load_check import choose_reading
+from advisor.metrics import require_return
 from advisor.options import Options, at_least
 from advisor.recipes import find_recipe
 from advisor.runs import Run, require_unused
@@ -52,6 +53,9 @@ def finetune(
         NoVerdictError: the recipe is "auto" and there is no verdict to base it on.
     """
     began = time.perf_counter()
+    require_return(
+        options.pop("metric", "return"), options.pop("dense_reward", None), "Fine-tuning"
+    )
     steps = at_least(1, "steps", steps)
     eval_every = at_least(1, "eval_every", eval_every)
     eval_episodes = at_least(1, "eval_episodes", eval_episodes)
