@@ -1,7 +1,8 @@
 """Whether transitions generated from Pendulum demonstrations are true, and can be learned from.
 
 `errors` replays rows for one step in the simulator. `learning` trains fresh networks with the
-generated rows, with the dataset and with neither. Finished runs are kept in --out and not repeated.
+generated rows, with the dataset, with neither, and with the dataset's actions and rewards shuffled.
+Finished runs are kept in --out and not repeated.
 
     python benchmarks/generated_replay.py errors --real FOLDER
     python benchmarks/generated_replay.py learning --real FOLDER --out DIR [--seed 1 2]
@@ -10,6 +11,7 @@ generated rows, with the dataset and with neither. Finished runs are kept in --o
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -24,6 +26,7 @@ REPLAYS = {
     "generated": {"replay": "generated"},
     "dataset": {"replay": "separate"},
     "neither": {"replay": "separate", "offline_share": 0.001},
+    "shuffled": {"replay": "separate"},
 }
 
 
@@ -58,13 +61,17 @@ def errors(real, seed):
         print(f"| {name} | {' | '.join(f'{figure:.4f}' for figure in figures)} |")
 
 
-def learning(real, out, seed, steps):
-    for name, settings in REPLAYS.items():
-        folder = out / f"{name}-{steps}-{seed}"
+def learning(real, out, seed, steps, names):
+    for name in names:
+        folder, settings = out / f"{name}-{steps}-{seed}", REPLAYS[name]
         if not (folder / "summary.json").exists():
+            data = advisor.load_dataset(real / DATA)
+            if name == "shuffled":
+                order = np.random.default_rng(seed).permutation(data.steps)
+                data = replace(data, actions=data.actions[order], rewards=data.rewards[order])
             recipe = advisor.Recipe(name, warmup_steps=500, reset=advisor.Reset(), **settings)
             advisor.finetune(
-                real / CHECKPOINT, real / DATA, recipe=recipe, steps=steps, seed=seed, out=folder,
+                real / CHECKPOINT, data, recipe=recipe, steps=steps, seed=seed, out=folder,
                 eval_every=1000, episodes=10, compile=False, device="cpu",
             )  # fmt: skip
         curve = json.loads((folder / "summary.json").read_text())["curve"]
@@ -79,9 +86,10 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/generated-replay"))
     parser.add_argument("--seed", nargs="+", type=int, default=[1])
     parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--replay", nargs="+", choices=REPLAYS, default=list(REPLAYS))
     arguments = parser.parse_args()
     for seed in arguments.seed:
         if arguments.part == "errors":
             errors(arguments.real, seed)
         else:
-            learning(arguments.real, arguments.out, seed, arguments.steps)
+            learning(arguments.real, arguments.out, seed, arguments.steps, arguments.replay)
