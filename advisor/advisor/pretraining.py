@@ -20,7 +20,7 @@ from advisor.runs import RunFolder, require_unused
 from advisor.setting import open_data_task
 from advisor.trainer import compile_if_worthwhile
 from advisor_rl.actor import ActionScale, Head
-from advisor_rl.checkpoints import Checkpoint, load_checkpoint
+from advisor_rl.checkpoints import Checkpoint, facts, load_checkpoint
 from advisor_rl.data import Dataset
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
@@ -103,12 +103,13 @@ def pretrain(
         else:
             learner = _learner(sized, dataset, task, critics or 2, given, notes)
             compiled = compile_if_worthwhile(learner, steps, compile, given.on_progress, notes)
-        described = replace(learner.checkpoint(), layout=dataset.layout, env=record)
+        start = replace(learner.checkpoint(), layout=dataset.layout, env=record)
+        start = facts.described(start, "pretraining")
         plan = {"method": method, "preset": domain, "steps": steps, "compiled": compiled}
-        files = RunFolder(folder, plan | _settings(described, dataset, task, given))
+        files = RunFolder(folder, plan | _settings(start, dataset, task, given))
         for note in notes:
             given.on_progress(Progress("Note", detail=note, lasting=True))
-        _train(learner, described, steps, files, given, notes)
+        _train(learner, start, steps, files, given, notes)
         policy = load_checkpoint(folder)
         result = Pretrained(
             folder=folder,
@@ -211,7 +212,7 @@ def _generator(options: Options) -> torch.Generator:
 
 def _train(
     learner: Cloner | Learner,
-    described: Checkpoint,
+    start: Checkpoint,
     steps: int,
     folder: RunFolder,
     options: Options,
@@ -219,8 +220,8 @@ def _train(
 ) -> None:
     def save() -> None:
         learner.metrics()  # raises rather than let a diverged policy be saved
-        current = replace(learner.checkpoint(), layout=described.layout, env=described.env)
-        folder.save("policy", current)
+        now = learner.checkpoint()
+        folder.save("policy", replace(now, layout=start.layout, env=start.env, facts=start.facts))
 
     analysis = Analysis(learner) if isinstance(learner, Learner) else None
     diverged = False
