@@ -11,7 +11,7 @@ from advisor import comparability, measuring
 from advisor.comparability import Comparison, Finding
 from advisor.comparability.records import differences
 from advisor.diagnosis import Diagnosis
-from advisor.load_check import check_load, choose_reading, random_returns
+from advisor.load_check import check_load, choose_reading, random_episodes
 from advisor.metrics import Metric, chosen_metric
 from advisor.options import Options
 from advisor.progress import Progress
@@ -22,9 +22,7 @@ from advisor_rl.data.loading import RewardFunction
 from advisor_rl.envs import Task
 from advisor_rl.envs.registry import find_spec, import_named
 from advisor_rl.errors import InputError
-from advisor_rl.rollouts import Episode, Stream, episode_seeds, random_policy, returns_of, roll_out
-
-_RANDOM_EPISODES = 20
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, roll_out
 
 
 def diagnose(
@@ -192,22 +190,20 @@ class Examination:
         return proxy.returns(episodes, self.setting.task) if proxy else returns_of(episodes)
 
     def _random_scores(self) -> np.ndarray:
-        task, seed = self.setting.task, self.setting.options.seed
-        seeds = episode_seeds(seed, Stream.RANDOM_POLICY, _RANDOM_EPISODES)
-        return self._scores(roll_out(random_policy(task, seed), task, seeds))
+        return self._scores(random_episodes(self.setting))
 
     def _rule(self) -> MarginRule:
         """It depends on the data and the task, and never on π0's returns."""
         setting, comparison = self.setting, self._comparison
+        chance = self._random_scores if setting.task.simulator else None
         if self._proxy:  # published and recorded scores are in the task's own reward
-            chance = self._random_scores if setting.task.simulator else None
             return margin_rule(setting.options, self._logged(), random_returns=chance)
         return margin_rule(
             setting.options,
             self._logged(),
             reference=comparability.reference_range(comparison) if comparison else None,
             task=_registered_name(setting.task),
-            random_returns=partial(random_returns, setting) if setting.task.simulator else None,
+            random_returns=chance,
         )
 
     def _test(

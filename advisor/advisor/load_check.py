@@ -11,7 +11,7 @@ from advisor.setting import Setting
 from advisor_evaluation import ScoreRange
 from advisor_rl.checkpoints import Checkpoint
 from advisor_rl.errors import NoVerdictError
-from advisor_rl.rollouts import Stream, episode_seeds, random_policy, returns_of, roll_out
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, random_policy, returns_of, roll_out
 
 _EPISODES = 10
 _RANDOM_EPISODES = 20
@@ -51,18 +51,20 @@ def choose_reading(setting: Setting) -> Setting:
     )
 
 
-def random_returns(setting: Setting) -> np.ndarray:
+def random_episodes(setting: Setting) -> list[Episode]:
     setting.options.on_progress(Progress("Playing a random policy"))
     task, seed = setting.task, setting.options.seed
     seeds = episode_seeds(seed, Stream.RANDOM_POLICY, _RANDOM_EPISODES)
-    return returns_of(roll_out(random_policy(task, seed), task, seeds))
+    return roll_out(random_policy(task, seed), task, seeds)
 
 
 def check_load(setting: Setting, mean: float, scores: ScoreRange) -> tuple[Finding, ...]:
     """Refuse a verdict on an unproved load that scores like chance. Findings forbid a reset."""
     near = RESET_BELOW * scores.span
     if setting.checkpoint.unproved:
-        floor = float(random_returns(setting).mean()) if setting.task.simulator else scores.low
+        floor = scores.low
+        if setting.task.simulator:
+            floor = float(returns_of(random_episodes(setting)).mean())
         if mean < floor + near:
             raise NoVerdictError(
                 f"{doubt(setting.checkpoint)}, and it scores like a random policy ({mean:,.1f} "

@@ -13,12 +13,12 @@ from advisor.metrics import Metric
 from advisor.progress import Progress
 from advisor.setting import Setting
 from advisor_evaluation import MarginRule, Sample, ScoreRange, Verdict, compare
-from advisor_rl.actor import Actor, Head, Normalizer
+from advisor_rl.actor import Head
 from advisor_rl.data import Dataset, load_dataset
 from advisor_rl.data.loading import RewardFunction
 from advisor_rl.envs import Task
 from advisor_rl.errors import InputError, NoVerdictError
-from advisor_rl.networks import Mlp, Network
+from advisor_rl.offline.cloning import fresh_actor
 from advisor_rl.rollouts import Episode, Stream, as_dataset, episode_seeds, returns_of, roll_out
 from advisor_rl.training.distillation import fit_actions
 from advisor_rl.training.start import HIDDEN, env_scale
@@ -115,16 +115,11 @@ def clone_returns(setting: Setting) -> np.ndarray:
     options.on_progress(Progress("Cloning the data's policy"))
     rows = dataset.finite_rows()
     states, actions = dataset.observations[rows], dataset.actions[rows]
-    spread = states.std(axis=0, dtype=float)
-    normalizer = Normalizer(states.mean(axis=0, dtype=float), np.where(spread > 1e-6, spread, 1))
     seed, *seeds = episode_seeds(options.seed, Stream.DISTILLATION, 1 + _CLONE_EPISODES)
     generator = torch.Generator().manual_seed(seed)
-    mlp = Mlp((task.layout.width, *HIDDEN, len(task.low)))
     updates = int(np.clip(len(states) // 2, *_CLONE_UPDATES))
     with torch.inference_mode(False):
-        fresh = Actor(
-            Network(mlp, mlp.initial(generator)), Head("clip"), env_scale(task), normalizer
-        )
+        fresh = fresh_actor(states, env_scale(task), HIDDEN, Head("clip"), generator)
         clone = fit_actions(fresh, states, actions, updates, generator)
     options.on_progress(Progress("Playing the clone"))
     return returns_of(roll_out(clone, task, seeds, parallel=options.parallel_envs))

@@ -65,6 +65,18 @@ def compile_if_worthwhile(
     return True
 
 
+def _require_time_for(recipe: Recipe, steps: int) -> None:
+    """Refuse a run that would end before its warm-up does, or before its first reset."""
+    needed, cause = recipe.warmup_steps, f"warms up for {recipe.warmup_steps:,} steps"
+    if recipe.reset and recipe.reset.at:
+        needed += recipe.reset.at + 1
+        cause += f" and resets {recipe.reset.at:,} later"
+    if steps < needed:
+        raise InputError(
+            f"The recipe {recipe.name} {cause}, but the run has {steps:,}. Raise --steps."
+        )
+
+
 class Trainer:
     """Building it does everything that can refuse the input, so a refusal leaves no folder."""
 
@@ -95,6 +107,7 @@ class Trainer:
             seed=noise_seed,
             device=pick_device(setting.options.device),
         )
+        _require_time_for(self._learner.recipe, plan.steps)
         self._compiled = compile_if_worthwhile(
             self._learner, self._learner.planned_updates, plan.compile, self._report, self._notes
         )

@@ -11,6 +11,9 @@ from advisor_rl.settings import AgentSettings
 
 MAX_CRITICS = 100
 
+_RESET_SETTINGS = {"layers": "last-layers", "keep": "shrink-perturb", "threshold": "dormant"}
+_REGULARISER_SETTINGS = "cql_", "max_backup", "bc_weight", "critic_bc_weight"
+
 
 @dataclass(frozen=True)
 class Reset:
@@ -18,7 +21,7 @@ class Reset:
 
     kind: Literal["full", "last-layers", "shrink-perturb", "dormant"] = "full"
     at: int = 0
-    """The step after which it first happens."""
+    """The steps of learning after which it first happens. At 0 it comes before the warm-up."""
     every: int | None = None
     """The steps from one to the next. None for only one."""
     layers: int = 1
@@ -42,11 +45,16 @@ class Reset:
                 "dormant units are found on collected steps, so at must be above 0": (
                     self.kind == "dormant" and not self.at
                 ),
+            }
+            | {
+                f'{name} needs kind = "{kind}"': getattr(self, name) != getattr(Reset, name)
+                for name, kind in _RESET_SETTINGS.items()
+                if kind != self.kind
             },
         )
 
-    def is_due(self, step: int) -> bool:
-        since = step - self.at
+    def is_due(self, learning_steps: int) -> bool:
+        since = learning_steps - self.at
         return since == 0 or (since > 0 and self.every is not None and since % self.every == 0)
 
 
@@ -87,6 +95,7 @@ class Recipe:
         signed = "reward_shift", "target_entropy", "entropy_per_action"
         numbers += [v for k, v in self.agent.items() if _is_number(v) and k not in signed]
         counts = "batch_size", "policy_delay", "return_steps", "cql_samples"
+        unused = [name for name in self.agent if name.startswith(_REGULARISER_SETTINGS)]
         full_reset = self.reset is not None and self.reset.kind == "full"
         _refuse(
             subject,
@@ -96,6 +105,13 @@ class Recipe:
                     min(self.update_ratio, *(self.agent.get(name, 1) for name in counts)) < 1
                 ),
                 "the discount must be below 1": self.agent.get("discount", 0) >= 1,
+                "polyak and anchor_polyak must be at most 1": (
+                    max(self.agent.get(name, 0) for name in ("polyak", "anchor_polyak")) > 1
+                ),
+                "reward_scale must be above 0": self.agent.get("reward_scale") == 0,
+                f"without regularize, nothing uses {' or '.join(unused)}": (
+                    bool(unused) and not self.regularize
+                ),
                 "offline_share must be above 0 and at most 1": not 0 < self.offline_share <= 1,
                 f"critics must be from 1 to {MAX_CRITICS}": (
                     self.critics is not None and not 1 <= self.critics <= MAX_CRITICS

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import advisor
-from advisor import Recipe, Reset
+from advisor import Recipe, Reset, trainer
 from advisor.recipes import find_recipe
 from advisor_rl.envs import open_task
+from advisor_rl.training.analysis import Analysis
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.loop import train
 from advisor_rl.training.start import starting_point
@@ -38,17 +39,12 @@ def trained(recipe, agent=None, steps=200, data=-0.9):
         {"warmup_steps": 199},
         {"kl_weight": 100.0},
         {"lr_warmup_steps": 10**5},
-        {
-            "regularize": True,
-            "replay": "separate",
-            "offline_share": 0.9,
-            "agent": {"bc_weight": 5.0},
-        },
+        {"regularize": True, "replay": "separate", "offline_share": 0.9},
     ],
     ids=lambda fields: next(iter(fields)),
 )
 def test_an_anchor_holds_a_policy_that_would_otherwise_leave(algorithm, ingredient):
-    agent = small_agent(algorithm, lean=-0.5, **QUICK)
+    agent = small_agent(algorithm, lean=-0.5, bc_weight=5.0, **QUICK)
     recipe = Recipe("on", **{"warmup_steps": 20, **ingredient})
     switch = next(iter(ingredient))
     without = replace(recipe, **{switch: getattr(Recipe("off", warmup_steps=20), switch)})
@@ -87,7 +83,7 @@ def test_a_partial_reset_renews_only_its_share():
     for kind in ("full", "last-layers", "shrink-perturb"):
         learner = trained(Recipe("any", 10), steps=30)
         before[kind] = weights(learner)
-        learner.reset(Reset(kind, keep=0.75))
+        learner.reset(Reset(kind, keep=0.75) if kind == "shrink-perturb" else Reset(kind))
         after[kind] = weights(learner)
         assert (learner.temperature == 1) == (kind == "full")
         assert not learner.state.critic.second[-1] and not learner.state.critic.steps
@@ -110,11 +106,66 @@ def test_dormant_units_are_woken_without_changing_the_policy():
     np.testing.assert_allclose(learner.checkpoint()(STATES), agent(STATES), atol=1e-3)
 
 
+def test_a_unit_that_few_states_need_is_not_dormant():
+    agent = small_agent(batch_size=1)
+    first = agent.actor.network.weights
+    first["0.weight"][0, 3], first["0.bias"][0, 3] = torch.tensor([1.0, 0]), -0.9
+    learner = trained(Recipe("any", 200), agent, steps=200)
+    learner.reset(Reset("dormant", at=1, threshold=0))
+    assert weights(learner)["0.bias"][0, 3] == -0.9
+
+
+def test_resets_wait_for_the_warm_up_that_new_critics_lengthen():
+    agent, recipe = small_agent("td3", critics=0), Recipe("any", reset=Reset(at=4, every=9))
+    with open_task(dial) as task:
+        learner = Learner(starting_point(agent, recipe, task, 0), recipe, None, steps=30)
+        resets = [tick.step for tick in train(learner, task, 30, 0, print) if tick.was_reset]
+    assert resets == [14, 23]
+
+
+@pytest.mark.parametrize("recipe", [Recipe("any", 21), Recipe("any", 10, reset=Reset(at=10))])
+def test_a_run_too_short_for_its_recipe_is_refused(recipe, tmp_path):
+    with pytest.raises(advisor.InputError, match="but the run has 20"):
+        advisor.finetune(small_agent(), recipe=recipe, steps=20, out=tmp_path, **RANGE)
+
+
+def test_a_restart_keeps_the_weights_of_the_offline_terms():
+    recipe = Recipe("any", regularize=True, replay="separate", reset=Reset())
+    settings = trained(recipe, small_agent(cql_weight=1.0, bc_weight=0.3), steps=0).start.settings
+    assert (settings.cql_weight, settings.bc_weight) == (1.0, 0.3)
+
+
+def test_critics_are_handed_on_only_once_they_are_fitted():
+    recipe, agent = Recipe("any", 5), small_agent("td3", critics=0)
+    assert trained(recipe, agent, steps=4).checkpoint().critic is None
+    assert trained(recipe, agent, steps=5).checkpoint().critic is not None
+
+
+def test_the_critics_learning_rate_rises_too():
+    learner = trained(Recipe("any", 5, lr_warmup_steps=40), steps=15)
+    assert learner.state.critic.lr == pytest.approx(QUICK["critic_lr"] * 10 / 40)
+
+
+def test_generated_rows_take_the_place_of_the_data(tmp_path, monkeypatch):
+    """Q is 0 everywhere, so its TD loss is the squared reward."""
+
+    def generate(rows, **_):
+        return rows._replace(rewards=np.full_like(rows.rewards, 3))
+
+    monkeypatch.setattr(trainer, "generate", generate)
+    agent = small_agent("td3", critic_lr=0.0)
+    for name in "2.weight", "2.bias":
+        agent.critic.weights[name].zero_()
+    recipe = Recipe("any", replay="generated", offline_share=1.0)
+    advisor.finetune(agent, dial_data(0.5), recipe=recipe, steps=2, out=tmp_path, **RANGE)
+    assert updates(tmp_path)[-1]["td_loss"] == pytest.approx(9)
+
+
 def test_a_periodic_reset_is_followed_at_once_by_a_point(tmp_path):
     recipe = Recipe("any", 10, reset=Reset("last-layers", every=70))
     agent = small_agent(lean=3.0, actor_lr=0.0)
     run = advisor.finetune(agent, recipe=recipe, steps=150, eval_every=999, out=tmp_path, **RANGE)
-    assert [point.step for point in run.curve] == [0, 0, 70, 140, 150]
+    assert [point.step for point in run.curve] == [0, 0, 80, 150]
     assert run.curve[0].mean > 9 > 5 > run.curve[1].mean != run.curve[2].mean
 
 
@@ -162,6 +213,14 @@ def test_a_diverging_q_is_named(tmp_path):
     assert "Q diverged on the offline data" in run.notes[0]
 
 
+def test_long_returns_do_not_make_the_datas_true_value_look_diverged():
+    agent = small_agent("td3", discount=0.99, return_steps=5, exploration_noise=0.0)
+    analysis = Analysis(trained(Recipe("any", 20, replay="separate"), agent, steps=20, data=0.9))
+    analysis.measure()
+    assert analysis.divergence({"offline_q": 0.9 / (1 - 0.99)}) is None
+    assert analysis.divergence({"offline_q": 200}) is not None
+
+
 def test_a_recipe_file_changes_its_base(tmp_path):
     path = tmp_path / "mine.toml"
     text = 'base = "rlpd"\nupdate_ratio = 2\n[reset]\nevery = 50\n[agent]\nactor_lr = 1e-3\n'
@@ -183,6 +242,10 @@ def test_a_recipe_file_changes_its_base(tmp_path):
         ('base = "replay-reset"\nkl_weight = 1', "KL term"),
         ('regularize = true\nreplay = "generated"', "whole episodes"),
         ('[reset]\nkind = "dormant"', "at must be above 0"),
+        ("[reset]\nat = 9\nlayers = 2", 'layers needs kind = "last-layers"'),
+        ("[agent]\ncql_weight = 1", "without regularize, nothing uses cql_weight"),
+        ("[agent]\npolyak = 2", "at most 1"),
+        ("[agent]\nreward_scale = 0", "above 0"),
         ("offline_share = 0.3", "needs replay"),
         ('replay = "both"', "none or append"),
         ("warmup_steps = 5e3", "must be int"),

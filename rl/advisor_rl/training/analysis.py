@@ -46,16 +46,13 @@ class Analysis:
         A critic that came in beyond them is judged by how much further it has gone.
         """
         learner, settings = self._learner, self._learner.start.settings
-        least, most = learner.replay.reward_range()
+        least, most = learner.replay.value_range()
         bonus = 0.0
         if settings.algorithm == "sac" and settings.backup_entropy:
-            bonus = (
-                2
-                * learner.start.actor.action_width
-                * max(settings.temperature, learner.temperature)
-            )
-        horizon = 1 / (1 - settings.discount**settings.return_steps + 1e-12)
-        low, high = (min(least, 0) - bonus) * horizon, (max(most, 0) + bonus) * horizon
+            temperature = max(settings.temperature, learner.temperature)
+            entropy = 2 * learner.start.actor.action_width
+            bonus = temperature * entropy / (1 - settings.discount + 1e-12)
+        low, high = min(least, 0) - bonus, max(most, 0) + bonus
         slack = (high - low) / 2 or np.inf
         for side in ("offline", "online"):
             if (q := measured.get(f"{side}_q")) is None:

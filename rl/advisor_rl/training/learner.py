@@ -23,6 +23,9 @@ from advisor_rl.training.start import Start
 
 MAX_CAPACITY = 1_000_000
 
+DORMANCY_ROWS = 4_096
+"""A unit that only rare states need looks dormant on one batch, and the policy fails without it."""
+
 # New critics learn the values of the frozen actor from this many of its own steps.
 FIT_STEPS = 5_000
 FIT_UPDATES_A_STEP = 2
@@ -80,6 +83,7 @@ class Learner:
         self._first_pair = torch.arange(2, device=device)
         self._metrics: Metrics = {}
         self._updates = 0
+        self._unfitted = fit_critic
 
     @property
     def temperature(self) -> float:
@@ -125,7 +129,8 @@ class Learner:
 
     def reset(self, reset: Reset) -> None:
         generator = torch.Generator().manual_seed(int(self._rng.integers(2**63)))
-        states, actions, *_ = self._sample() if self.replay.added else self.replay.blank(1)
+        dormant = reset.kind == "dormant"
+        states, actions, *_ = self._sample(DORMANCY_ROWS) if dormant else self.replay.blank(1)
         actor, critic, settings, _ = self.start
         renew(reset, actor.network.mlp, self.state.actor, states, generator)
         renew(reset, critic.mlp, self.state.critic, torch.cat([states, actions], 1), generator)
@@ -144,10 +149,11 @@ class Learner:
             if done % 50 == 0:
                 on_update(done, self.fit_updates)
         polyak.copy_(usual)
+        self._unfitted = False
 
-    def _sample(self) -> Batch:
+    def _sample(self, size: int | None = None) -> Batch:
         share = {"none": 0, "append": None}.get(self.recipe.replay, self.recipe.offline_share)
-        return self.replay.sample(self.start.settings.batch_size, share, self._rng)
+        return self.replay.sample(size or self.start.settings.batch_size, share, self._rng)
 
     def _update_critic(self) -> Batch:
         batch, members = self._sample(), self.start.critic.mlp.members
@@ -167,7 +173,7 @@ class Learner:
         return values
 
     def checkpoint(self) -> Checkpoint:
-        """A copy of everything that later fine-tuning inherits."""
+        """A copy of everything that later fine-tuning inherits. It would trust unfitted critics."""
         actor, critic, settings, _ = self.start
         network = self.state.actor.snapshot(
             actor.network.mlp, with_target=self.agent.actor_has_target
@@ -177,7 +183,7 @@ class Learner:
             settings = replace(settings, anchor_weight=0.0)
         return Checkpoint(
             policy=replace(actor, network=network),
-            critic=self.state.critic.snapshot(critic.mlp),
+            critic=None if self._unfitted else self.state.critic.snapshot(critic.mlp),
             settings=replace(settings, temperature=self.temperature, cql_weight=weight),
         )
 

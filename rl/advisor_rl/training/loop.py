@@ -24,7 +24,7 @@ def train(
     learner: Learner, task: Task, steps: int, seed: int, on_fit: Callable[[int, int], None]
 ) -> Iterator[Tick]:
     """Act, observe and update `steps` times, and yield after each."""
-    envs, recipe = task.own_batch(), learner.recipe
+    envs, recipe, reset = task.own_batch(), learner.recipe, learner.recipe.reset
     episodes, total, observations = 0, 0.0, None
     for step in range(1, steps + 1):
         if observations is None:
@@ -43,9 +43,10 @@ def train(
             learner.fit_critic(on_fit)
         if not warming_up:
             learner.update()
-        was_reset = recipe.reset is not None and recipe.reset.is_due(step) and step < steps
-        if recipe.reset is not None and was_reset:
-            learner.reset(recipe.reset)
+        was_reset = False
+        if reset and not warming_up and step < steps and reset.is_due(step - recipe.warmup_steps):
+            learner.reset(reset)
+            was_reset = True
         total += float(result.rewards[0])
         if result.done[0]:
             yield Tick(step, not warming_up, was_reset, total, env_free=True)

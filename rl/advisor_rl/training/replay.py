@@ -90,9 +90,12 @@ class Replay:
         """Zeros, laid out in memory as a sample is."""
         return self._batch(self._rows.new_zeros(size, sum(self._widths)))
 
-    def reward_range(self) -> tuple[float, float]:
-        rewards = self._columns.rewards[: self.offline_size + self.online_size]
-        return float(rewards.min()), float(rewards.max())
+    def value_range(self) -> tuple[float, float]:
+        """The least and the most that one row is worth, were it repeated for ever."""
+        rows = self._batch(self._rows[: self.offline_size + self.online_size])
+        discounts = rows.discounts.where(rows.discounts > 0, self._settings.discount)
+        values = rows.rewards / (1 - discounts + 1e-12)
+        return float(values.min()), float(values.max())
 
     def _batch(self, table: Tensor) -> Batch:
         s, a, reward, following, discount, returns, next_a = table.split(self._widths, dim=1)

@@ -101,7 +101,8 @@ def env_scale(task: Task) -> ActionScale:
 def _reset_settings(old: AgentSettings) -> AgentSettings:
     """What describes the task stays. What was learned or tuned to the old networks does not."""
     kept = "discount", "polyak", "batch_size", "reward_scale", "reward_shift"
-    new = AgentSettings(old.algorithm, **{name: getattr(old, name) for name in kept})
+    regularisers = "cql_weight", "cql_importance", "cql_target_gap", "max_backup", "bc_weight"
+    new = AgentSettings(old.algorithm, **{name: getattr(old, name) for name in kept + regularisers})
     actor_lr, critic_lr = max(old.actor_lr, new.actor_lr), max(old.critic_lr, new.critic_lr)
     return replace(new, actor_lr=actor_lr, critic_lr=critic_lr, temperature_lr=actor_lr)
 
