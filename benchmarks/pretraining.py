@@ -20,7 +20,7 @@ import numpy as np
 
 HIDDEN = (64, 64)
 UPDATES = {"bc": 3_000, "rebrac": 3_000, "calql": 2_000}
-MAZE_UPDATES = 3_000
+MAZE_UPDATES = 2_000
 EPISODES = 20
 MAZE = "PointMaze_UMaze-v3"
 MAZE_KWARGS = {"continuing_task": False}
@@ -168,7 +168,9 @@ def maze(work, seeds):
     for steps in (1, MAZE_UPDATES):
         outs = [work / f"maze-{steps}-{seed}" for seed in seeds]
         for seed, out in enumerate(outs):
-            train_ours("calql", data, MAZE, seed, out, steps, env_kwargs=MAZE_KWARGS)
+            train_ours(
+                "calql", data, MAZE, seed, out, steps, env_kwargs=MAZE_KWARGS, preset="default"
+            )
         print(f"calql after {steps:,} updates: {score(outs, MAZE, 50, env_kwargs=MAZE_KWARGS)}")
 
 

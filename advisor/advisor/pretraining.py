@@ -95,7 +95,7 @@ def pretrain(
     with torch.inference_mode(False), ExitStack() as stack:
         dataset, task = _open(dataset_from(data, given), given, stack, notes)
         record = task.record if task else dataset.env
-        domain = domain_of(record and record.id, preset)
+        domain = domain_of(record.id if record else None, preset)
         sized = _sized(PRESETS["calql" if method == "bc" else method][domain], hidden)
         learner: Cloner | Learner
         if method == "bc":

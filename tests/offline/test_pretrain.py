@@ -55,7 +55,8 @@ def test_bc_recovers_a_rule_from_data_without_rewards_in_its_own_units(run):
 @pytest.mark.parametrize(("method", "least"), [("calql", 2), ("rebrac", 5)])
 def test_offline_rl_beats_the_data(run, monkeypatch, method, least):
     presets = pretraining.PRESETS[method]
-    small = replace(presets["default"].settings, batch_size=64, cql_samples=4)
+    # A quick critic, so that 400 updates of 16 units suffice.
+    small = replace(presets["default"].settings, batch_size=64, cql_samples=4, critic_lr=3e-3)
     monkeypatch.setitem(presets, "default", replace(presets["default"], settings=small))
     result = run(method, one_step_episodes(scattered()), dial, steps=400, simulator=True)
     assert result.final_return > least  # the data's policy earns 0
@@ -124,6 +125,14 @@ def test_the_units_of_the_rewards_change_nothing(run, method):
     )
     assert np.allclose(small(STATES), large(STATES), atol=1e-6)
     assert large.settings.reward_shift == 0
+
+
+@pytest.mark.parametrize(("method", "summary"), [("calql", np.max), ("rebrac", np.mean)])
+def test_q_starts_at_the_datas_returns(run, method, summary):
+    policy = run(method, scattered() | {"rewards": np.ones(2000)}, steps=1).policy
+    returns = 10 * (1 - 0.99 ** np.arange(1, 11)) / 0.01
+    q = policy.q_values(STATES, STATES[:, :1])
+    assert q.mean() == pytest.approx(summary(returns), abs=2)
 
 
 ONCE, HELD = np.arange(2000) % 10 == 4, np.arange(2000) % 10 // 4

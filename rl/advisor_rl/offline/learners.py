@@ -9,7 +9,9 @@ from advisor_rl.networks import Mlp, Network
 from advisor_rl.offline.cloning import fresh_actor
 from advisor_rl.offline.presets import Preset
 from advisor_rl.recipe import Recipe
+from advisor_rl.settings import AgentSettings
 from advisor_rl.training.learner import Learner
+from advisor_rl.training.returns import returns_to_go
 from advisor_rl.training.start import Start
 
 
@@ -34,8 +36,22 @@ def offline_learner(
         layer_norm="before" if sac else "after",
         members=critics,
     )
-    start = Start(actor, Network(mlp, mlp.initial(generator)), preset.settings, False)
+    weights = mlp.initial(generator)
+    weights[f"{len(preset.critic_hidden)}.bias"].add_(_first_value(rows, preset.settings))
+    start = Start(actor, Network(mlp, weights), preset.settings, False)
     bounds = scale.to_env(np.array([[-1], [1]])).astype(np.float32)
     rows = rows._replace(actions=rows.actions.clip(*bounds))
     seed = int(torch.randint(2**62, (), generator=generator))
     return Learner(start, recipe, rows, steps=1, seed=seed, device=device)
+
+
+def _first_value(rows: Transitions, settings: AgentSettings) -> float:
+    """Where Q starts. From zero it takes 1 / (polyak (1 - γ)) updates to near the returns.
+
+    Until then ReBRAC's division by |Q| would drown its pull toward the data. Cal-QL's term does
+    not act on the policy's actions wherever Q is below the return, so it starts at the highest.
+    """
+    assert rows.lasts is not None
+    rewards = rows.rewards * settings.reward_scale + settings.reward_shift
+    returns = returns_to_go(rewards, rows.terminals, rows.lasts, settings.discount)
+    return float(returns.max() if settings.algorithm == "sac" else returns.mean())
