@@ -2,7 +2,7 @@
 
 Both sides get the same transitions, updates, layers and batch size, and are scored on the same
 episodes. d3rlpy pins an older Gymnasium, so it runs in a Python of its own. Finished runs are kept
-in the work folder and not repeated.
+in the work folder and not repeated, so other `--updates` need another folder.
 
     python benchmarks/pretraining.py --work DIR --d3rlpy VENV/bin/python \\
         --pendulum final.npz --hopper-policy sac-Hopper-v3.zip [--only ours d3rlpy maze]
@@ -30,7 +30,7 @@ def train_d3rlpy(jobs):
     """Runs in d3rlpy's Python. Actions are scaled to the bounds; all else is its default."""
     import d3rlpy
 
-    for method, data, batch, seed, out in jobs:
+    for method, data, steps, batch, seed, out in jobs:
         d3rlpy.seed(seed)
         arrays = dict(np.load(data))
         scaler = d3rlpy.preprocessing.MinMaxActionScaler(*arrays.pop("bounds"))
@@ -44,8 +44,8 @@ def train_d3rlpy(jobs):
         agent = kind(batch_size=batch, action_scaler=scaler, **encoders).create(device="cpu:0")
         agent.fit(
             d3rlpy.dataset.MDPDataset(**arrays),
-            n_steps=UPDATES[method],
-            n_steps_per_epoch=UPDATES[method],
+            n_steps=steps,
+            n_steps_per_epoch=steps,
             logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
             show_progress=False,
         )
@@ -132,22 +132,24 @@ def compare(arguments):
             arguments.hopper_policy, "Hopper-v4", episodes=100, out=hopper, stochastic=True
         )
     tasks = {"Pendulum-v1": arguments.pendulum, "Hopper-v4": hopper}
+    tasks = {env: data for env, data in tasks.items() if data}
+    updates = arguments.updates
     seeds = range(arguments.seeds)
     runs = {
         (env, method): [work / f"{env}-{method}-{seed}" for seed in seeds]
-        for method, env in product(UPDATES, tasks)
+        for method, env in product(updates, tasks)
     }
     jobs = []
     for seed, ((env, method), outs) in product(seeds, runs.items()):
         if "ours" in arguments.only:
-            train_ours(method, tasks[env], env, seed, outs[seed], UPDATES[method])
+            train_ours(method, tasks[env], env, seed, outs[seed], updates[method])
         arrays, theirs, batch = work / f"{env}.npz", Path(f"{outs[seed]}-peer.d3"), cloning.BATCH
         if not arrays.exists():
             for_d3rlpy(tasks[env], env, arrays)
         if method != "bc":
             batch = presets.PRESETS[method][presets.domain_of(env)].settings.batch_size
         if not theirs.exists():
-            jobs.append((method, str(arrays), batch, seed, str(theirs)))
+            jobs.append((method, str(arrays), updates[method], batch, seed, str(theirs)))
     if "d3rlpy" in arguments.only:
         subprocess.run([arguments.d3rlpy, __file__, "--jobs", json.dumps(jobs)], check=True)
     for env, data in tasks.items():
@@ -155,7 +157,7 @@ def compare(arguments):
         print(f"{env}: {dataset.steps:,} steps with a mean return of {dataset.returns.mean():.1f}")
     for (env, method), outs in runs.items():
         ours, theirs = score(outs, env), score([Path(f"{out}-peer.d3") for out in outs], env)
-        print(f"{env} {method}, {UPDATES[method]:,} updates: ours {ours}, d3rlpy {theirs}")
+        print(f"{env} {method}, {updates[method]:,} updates: ours {ours}, d3rlpy {theirs}")
 
 
 def maze(work, seeds):
@@ -183,6 +185,7 @@ def main():
     parser.add_argument("--hopper-policy", help="a stochastic policy that collects Hopper's data")
     parser.add_argument("--only", nargs="*", choices=parts, default=parts, help="what to train")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--updates", type=json.loads, default=UPDATES, help='as in {"bc": 100}')
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     if arguments.only != ["maze"]:
