@@ -224,7 +224,6 @@ def _train(
         folder.save("policy", replace(now, layout=start.layout, env=start.env, facts=start.facts))
 
     analysis = Analysis(learner) if isinstance(learner, Learner) else None
-    diverged = False
     try:
         for step in range(1, steps + 1):
             learner.update()
@@ -234,8 +233,7 @@ def _train(
                 measured = analysis.measure() if analysis else {}
                 folder.log("update", step, **learner.metrics(), **measured)
                 options.on_progress(Progress("Pretraining", step, steps))
-                if analysis and not diverged and (sentence := analysis.divergence(measured)):
-                    diverged = True
+                if analysis and (sentence := analysis.divergence(measured)):
                     notes.append(f"Step {step:,}: {sentence}")
                     options.on_progress(Progress("Note", detail=notes[-1], lasting=True))
     except KeyboardInterrupt as stop:

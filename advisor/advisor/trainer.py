@@ -171,7 +171,7 @@ class Trainer:
 
     def _train(self, curve: Curve, folder: RunFolder) -> None:
         plan, learner, due = self._plan, self._learner, False
-        analysis, diverged = Analysis(learner), False
+        analysis = Analysis(learner)
         if before := analysis.measure():
             folder.log("update", 0, **before)
         ticks = train(
@@ -188,8 +188,7 @@ class Trainer:
             if last or (tick.learning and tick.step % _LOG_EVERY == 0):
                 measured = analysis.measure()
                 folder.log("update", tick.step, **learner.metrics(), **measured)
-                if not diverged and (sentence := analysis.divergence(measured)):
-                    diverged = True
+                if sentence := analysis.divergence(measured):
                     self._notes.append(f"Step {tick.step:,}: {sentence}")
                     self._report(Progress("Note", detail=self._notes[-1], lasting=True))
             due = due or tick.was_reset or (tick.learning and tick.step % plan.eval_every == 0)

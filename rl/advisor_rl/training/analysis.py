@@ -14,6 +14,7 @@ class Analysis:
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         self._first: dict[str, float] = {}
+        self._diverged = False
 
     def measure(self) -> dict[str, float]:
         """The TD loss and the mean Q, always on the same offline rows and on new online ones."""
@@ -41,10 +42,12 @@ class Analysis:
         return found
 
     def divergence(self, measured: dict[str, float]) -> str | None:
-        """A sentence, if Q has left the values that the rewards allow by half of their span.
+        """A sentence, when Q first leaves the values that the rewards allow by half their span.
 
         A critic that came in beyond them is judged by how much further it has gone.
         """
+        if self._diverged:
+            return None
         learner, settings = self._learner, self._learner.start.settings
         least, most = learner.replay.value_range()
         bonus = 0.0
@@ -59,6 +62,7 @@ class Analysis:
                 continue
             first = self._first[f"{side}_q"]
             if not min(low, first) - slack <= q <= max(high, first) + slack:
+                self._diverged = True
                 return (
                     f"Q diverged on the {side} data: its mean is {q:,.4g}, where the rewards allow "
                     f"{low:,.4g} to {high:,.4g}."
