@@ -56,6 +56,10 @@ class Options:
             keys = [key.strip() for key in self.observation_keys.split(",")]
             object.__setattr__(self, "observation_keys", keys)
 
+    def recorded(self) -> dict[str, Any]:
+        """What a run's settings.json keeps of them."""
+        return {name: value for name, value in vars(self).items() if name != "on_progress"}
+
 
 def at_least(least: int, name: str, value: Any) -> Any:
     """`value` as a plain int, or None. 3e5 counts as a whole number."""

@@ -260,5 +260,5 @@ def _settings(
         "agent": start.critic and asdict(start.settings),
         "actor": start.actor and asdict(start.actor.network.mlp),
         "critic": start.critic and asdict(start.critic.mlp),
-        "options": {k: v for k, v in vars(options).items() if k != "on_progress"},
+        "options": options.recorded(),
     }

@@ -127,11 +127,10 @@ class Trainer:
             curve.add(0, self._current())
         elif setting.checkpoint.actor is None:
             clone = curve.add(0, self._current())
-            self._notes.append(
+            self._note(
                 f"The policy was distilled into a network that scores {clone.mean:,.1f}, "
                 f"against its own {initial.mean:,.1f}. Fine-tuning starts from that network."
             )
-            self._report(Progress("Note", detail=self._notes[-1], lasting=True))
         if recipe.reset and recipe.reset.at == 0 and not recipe.restarts:
             self._learner.reset(recipe.reset)
             curve.add(0, self._current())
@@ -189,8 +188,7 @@ class Trainer:
                 measured = analysis.measure()
                 folder.log("update", tick.step, **learner.metrics(), **measured)
                 if sentence := analysis.divergence(measured):
-                    self._notes.append(f"Step {tick.step:,}: {sentence}")
-                    self._report(Progress("Note", detail=self._notes[-1], lasting=True))
+                    self._note(f"Step {tick.step:,}: {sentence}")
             due = due or tick.was_reset or (tick.learning and tick.step % plan.eval_every == 0)
             if last or (due and tick.env_free):
                 learner.metrics()  # raises rather than let a diverged policy be saved
@@ -227,6 +225,11 @@ class Trainer:
             )
         return rows
 
+    def _note(self, text: str) -> None:
+        """Show it now, and keep it for the summary."""
+        self._notes.append(text)
+        self._report(Progress("Note", detail=text, lasting=True))
+
     def _current(self) -> Checkpoint:
         return self._described(self._learner.checkpoint())
 
@@ -249,5 +252,5 @@ class Trainer:
             "agent": asdict(learner.start.settings),
             "actor": asdict(learner.start.actor.network.mlp),
             "critic": asdict(learner.start.critic.mlp),
-            "options": {k: v for k, v in vars(setting.options).items() if k != "on_progress"},
+            "options": setting.options.recorded(),
         }
