@@ -8,6 +8,8 @@ import typer
 from typer import Argument, Option
 
 import advisor
+from advisor.cli import finetuning
+from advisor.cli.arguments import POLICY, AsJson, Column, Data, NewFolder
 from advisor.cli.parameters import (
     DataOptions,
     EnvOptions,
@@ -29,12 +31,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-_POLICY = Argument(metavar="CHECKPOINT", help="A file, a run folder, or module:function.")
-Data = Annotated[str | None, Option("--data", help="A dataset's path or Minari id.")]
-Column = Annotated[str | None, Option(help="Which column of a table holds the returns.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-NewFolder = Annotated[Path, Option(help="A new folder for the results.")]
-
 
 def _print_version(asked: bool) -> None:
     if asked:
@@ -54,7 +50,7 @@ def _root(
 @app.command()
 @sharing(EnvOptions, TestOptions, DataOptions, PolicyOptions)
 def diagnose(
-    checkpoint: Annotated[str | None, _POLICY] = None,
+    checkpoint: Annotated[str | None, POLICY] = None,
     data: Data = None,
     returns: Annotated[
         str | None, Option(metavar="FILE", help="Trials run elsewhere, in place of CHECKPOINT.")
@@ -102,64 +98,7 @@ def diagnose(
     terminal.show(diagnosis_view.full(diagnosis), "\nNext, run:", layout.command(line))
 
 
-@app.command()
-@sharing(EnvOptions, TestOptions, DataOptions, PolicyOptions)
-def finetune(
-    checkpoint: Annotated[str, _POLICY],
-    steps: Annotated[int, Option(help="Steps of the environment to learn from.")],
-    out: NewFolder,
-    data: Data = None,
-    auto: Annotated[
-        bool, Option("--auto", help="Run the recipe that the diagnosis picks.")
-    ] = False,
-    recipe: Annotated[
-        str | None,
-        Option(
-            help="minimal, warmup, regularized, replay, replay-reset, mixed, wsrl, rlpd or a TOML."
-        ),
-    ] = None,
-    update_ratio: Annotated[int | None, Option(help="Critic updates a step. Default: 1.")] = None,
-    critics: Annotated[
-        int | None, Option(help="The ensemble's size. Default: the checkpoint's.")
-    ] = None,
-    eval_every: Annotated[int | None, Option(help="Steps between evaluations.")] = None,
-    eval_episodes: Annotated[int | None, Option(help="Episodes in each evaluation.")] = None,
-    compile: Annotated[
-        bool | None, Option(help="Compile the update. Default: where the run is long enough.")
-    ] = None,
-    as_json: AsJson = False,
-    **options: Any,
-) -> None:
-    """Fine-tune a policy online with the recommended recipe, or with a named one."""
-    from advisor.cli import terminal
-
-    with terminal.working() as on_progress:
-        if auto == (recipe is not None):
-            raise InputError("Give either --auto or --recipe NAME.")
-        run = advisor.finetune(
-            checkpoint,
-            data,
-            steps=steps,
-            out=out,
-            recipe="auto" if recipe is None else recipe,
-            update_ratio=update_ratio,
-            critics=critics,
-            eval_every=eval_every,
-            eval_episodes=eval_episodes,
-            compile=compile,
-            on_progress=on_progress,
-            **for_library(options),
-        )
-    if as_json:
-        terminal.show_json(run.to_dict())
-        return
-    from advisor.cli import diagnosis_view, run_view
-
-    if run.diagnosis is not None:
-        terminal.show(diagnosis_view.full(run.diagnosis), "")
-    terminal.show(run_view.summary(run))
-
-
+app.command()(finetuning.finetune)
 app.command()(pretrain)
 
 
@@ -184,7 +123,7 @@ def inspect(
 @app.command()
 @sharing(EnvOptions, PolicyOptions)
 def collect(
-    checkpoint: Annotated[str, _POLICY],
+    checkpoint: Annotated[str, POLICY],
     episodes: Annotated[int, Option(help="How many to play.")],
     out: NewFolder,
     stochastic: Annotated[
@@ -209,7 +148,7 @@ def collect(
 @app.command()
 @sharing(EnvOptions, DataOptions, PolicyOptions)
 def export(
-    checkpoint: Annotated[str, _POLICY],
+    checkpoint: Annotated[str, POLICY],
     file: Annotated[Path, Argument(help="A new .onnx or .pt2 (torch.export) file.")],
     data: Data = None,
     as_json: AsJson = False,
