@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -12,16 +12,24 @@ from torch import Tensor
 
 from advisor_rl.networks import Network, Weights
 
+Values = TypeVar("Values", np.ndarray, Tensor)
+
 
 @dataclass(frozen=True, eq=False)
 class Normalizer:
     """Frozen statistics: clip((observation - mean) / scale, ±clip), worked out in float64."""
 
-    mean: np.ndarray
-    scale: np.ndarray
-    clip: float | np.ndarray | None = None
+    mean: Any
+    """Like the other two, an array, or a tensor after `to`."""
+    scale: Any
+    clip: Any = None
 
-    def __call__(self, observations: np.ndarray) -> np.ndarray:
+    def to(self, device: torch.device) -> "Normalizer":
+        """The same statistics, for tensors on `device`."""
+        clip = None if self.clip is None else _tensor(self.clip, device)
+        return Normalizer(_tensor(self.mean, device), _tensor(self.scale, device), clip)
+
+    def __call__(self, observations: Values) -> Values:
         scaled = (observations - self.mean) / self.scale
         return scaled if self.clip is None else scaled.clip(-self.clip, self.clip)
 
@@ -30,8 +38,9 @@ class Normalizer:
 class ActionScale:
     """action = center + radius * unit. Actors emit, and critics take, unit actions."""
 
-    center: np.ndarray
-    radius: np.ndarray
+    center: Any
+    """Like `radius`, an array, or a tensor after `to`."""
+    radius: Any
 
     @classmethod
     def between(cls, low: np.ndarray, high: np.ndarray) -> "ActionScale":
@@ -42,11 +51,22 @@ class ActionScale:
     def identity(cls, width: int) -> "ActionScale":
         return cls(np.zeros(width), np.ones(width))
 
-    def to_env(self, unit: np.ndarray) -> np.ndarray:
+    def to(self, device: torch.device) -> "ActionScale":
+        """The same scale, for tensors on `device`."""
+        return ActionScale(_tensor(self.center, device), _tensor(self.radius, device))
+
+    def to_env(self, unit: Values) -> Values:
         return self.center + self.radius * unit
 
-    def to_unit(self, actions: np.ndarray) -> np.ndarray:
-        return (actions - self.center) / np.where(self.radius == 0, 1, self.radius)
+    def to_unit(self, actions: Values) -> Values:
+        return (actions - self.center) / (self.radius + (self.radius == 0))
+
+
+def _tensor(values: Any, device: torch.device) -> Tensor:
+    """In the precision of the array, so that both give the same numbers."""
+    if isinstance(values, Tensor):
+        return values.to(device)
+    return torch.tensor(np.asarray(values), device=device)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Episode(NamedTuple):
     success: bool | None
     """Whether any step reported success; None where the environment does not report it."""
     seed: int
+    route: str = "serial"
+    """What played it: "serial", "workers", "mujoco", "warp" or "tensor"."""
 
     @property
     def total(self) -> float:
