@@ -53,7 +53,12 @@ def diagnose(
     proxy = None if reward is None else measuring.Proxy(reward)
     with open_setting(checkpoint, data, Options(env=env, **options)) as setting:
         measuring.require_measurable(chosen, setting)
-        return Examination(choose_reading(setting), chosen, proxy).diagnose()
+        diagnosis = Examination(choose_reading(setting), chosen, proxy).diagnose()
+    typed = {"data": data, "env": env, "metric": metric, "dense_reward": dense_reward, **options}
+    normalizer = options.get("normalizer")
+    return diagnosis.traced_to(
+        [checkpoint], typed, checkpoint=checkpoint, data=data, normalizer=normalizer
+    )
 
 
 class Examination:
@@ -108,7 +113,15 @@ class Examination:
         if doubts or setting.checkpoint.unproved:
             no_reset = "it may have been loaded wrongly"
         played = self._scores(self.episodes[: verdict.policy.episodes])
-        return self._diagnosis(verdict, rule, findings, no_reset, played.tolist())
+        return self._diagnosis(
+            verdict,
+            rule,
+            findings,
+            no_reset,
+            route=", ".join(dict.fromkeys(episode.route for episode in self.episodes)),
+            policy_returns=tuple(played.tolist()),
+            logged=self._cloned if self._metric is Metric.BC else self._logged(),
+        )
 
     def _ask_critics(self, rule: MarginRule) -> Diagnosis:
         comparison, data_return = self._comparison, float(self._logged().mean())
@@ -124,7 +137,7 @@ class Examination:
         rule: MarginRule,
         findings: Sequence[Finding],
         no_reset: str | None = None,
-        played: Sequence[float] = (),
+        **details: Any,
     ) -> Diagnosis:
         setting, task = self.setting, self.setting.task
         return Diagnosis.of(
@@ -137,7 +150,7 @@ class Examination:
             env=task.name,
             horizon=task.horizon,
             seed=setting.options.seed,
-            policy_returns=tuple(played),
+            **details,
         )
 
     def _as_measured(

@@ -1,13 +1,14 @@
 """A diagnosis, and how to get one from returns alone. Nothing here loads torch."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from advisor import comparability
+from advisor import comparability, provenance
 from advisor.comparability import Finding
 from advisor.inputs import dataset_from
 from advisor.metrics import ACCURACY, Accuracy, Metric, require_return
@@ -15,7 +16,15 @@ from advisor.options import Options
 from advisor.recommendation import Recommendation, recommend
 from advisor.score_ranges import IMPLIED, margin_rule, statistics_errors
 from advisor.trials import holds_returns, read_returns
-from advisor_evaluation import MarginRule, ScoreRange, Verdict, compare, success_range
+from advisor_evaluation import (
+    MarginRule,
+    Regime,
+    Sample,
+    ScoreRange,
+    Verdict,
+    compare,
+    success_range,
+)
 from advisor_evaluation.samples import as_returns
 from advisor_rl.data import Dataset, load_returns
 from advisor_rl.errors import InputError, NoVerdictError, ReturnsOnlyError
@@ -26,6 +35,9 @@ if TYPE_CHECKING:
 _WITHOUT_ROLLOUTS = {"score_range", "margin", "alpha", "test", "keys", "observation_keys", "reward"}
 _WITHOUT_ROLLOUTS |= {"seed", "device", "horizon"}
 _SUBTASKS = 10
+_QUANTILES = 200
+# Trials need only a dataset's rewards, which can be a sliver of a file of images.
+_HASHED_WITH_TRIALS = 256 * 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +56,15 @@ class Diagnosis(Verdict):
     env: str | None = None
     horizon: int | None = None
     seed: int | None = None
+    route: str | None = None
+    """How the rollouts were run. None where there were none."""
     policy_returns: tuple[float, ...] = field(default=(), repr=False)
+    dataset_returns: tuple[float, ...] = field(default=(), repr=False)
+    """Of more than 200 episodes, 200 evenly spaced quantiles from the worst to the best."""
+    # The same returns give equal diagnoses, whichever files they came from.
+    command: str | None = field(default=None, repr=False, compare=False)
+    files: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False, compare=False)
+    versions: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(
@@ -53,6 +73,8 @@ class Diagnosis(Verdict):
         rule: MarginRule,
         no_reset: str | None,
         metric: Metric = Metric.RETURN,
+        *,
+        logged: np.ndarray | Sequence[float] = (),
         **details: Any,
     ) -> "Diagnosis":
         scores = rule.score_range
@@ -62,6 +84,8 @@ class Diagnosis(Verdict):
         advice = recommend(verdict.regime, position, known_range=scores.known, no_reset=no_reset)
         if metric is not Metric.RETURN:
             advice = replace(advice, evidence=f"For regimes by return only: {advice.evidence}")
+        if len(logged) > _QUANTILES:
+            logged = np.quantile(logged, np.linspace(0, 1, _QUANTILES), method="nearest")
         return cls(
             **vars(verdict),
             recommendation=advice,
@@ -69,13 +93,60 @@ class Diagnosis(Verdict):
             test=rule.test,
             metric=metric,
             metric_accuracy=ACCURACY[metric],
+            dataset_returns=tuple(map(float, logged)),
             **details,
+        )
+
+    def traced_to(
+        self,
+        words: Sequence[Any],
+        options: Mapping[str, Any],
+        largest: float = math.inf,
+        /,
+        **sources: Any,
+    ) -> "Diagnosis":
+        """With the command that repeats it, and the hashes and versions that it rests on."""
+        return replace(
+            self,
+            command=provenance.command(["diagnose", *words], options),
+            files=provenance.fingerprints(largest, **sources),
+            versions=provenance.versions(),
         )
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        fields = asdict(self)
-        return fields.pop("recommendation") | fields
+        content = asdict(self)
+        return content.pop("recommendation") | content
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Diagnosis":
+        """The inverse of `to_dict`, also through JSON. Fields that it lacks keep their defaults."""
+        builders: dict[str, Any] = {
+            "regime": Regime,
+            "metric": Metric,
+            "policy": lambda sample: _built(Sample, sample),
+            "dataset": lambda sample: _built(Sample, sample),
+            "score_range": lambda scores: _built(ScoreRange, scores),
+            "metric_accuracy": lambda accuracy: _built(Accuracy, accuracy),
+            "findings": lambda findings: tuple(_built(Finding, each) for each in findings),
+            "load": lambda facts: tuple(map(_fact, facts)),
+            "interval": tuple,
+            "tested_interval": tuple,
+            "policy_returns": tuple,
+            "dataset_returns": tuple,
+        }
+        parts = {name: build(content[name]) for name, build in builders.items() if name in content}
+        return _built(cls, {**content, **parts, "recommendation": _built(Recommendation, content)})
+
+
+def _built(kind: Any, content: Mapping[str, Any]) -> Any:
+    return kind(**{f.name: content[f.name] for f in fields(kind) if f.name in content})
+
+
+def _fact(content: Mapping[str, Any]) -> "Fact":
+    from advisor_rl.checkpoints import Fact
+
+    return _built(Fact, content)
 
 
 def diagnose_returns(
@@ -102,6 +173,7 @@ def diagnose_returns(
             f"--{idle[0].replace('_', '-')} has no effect on trials that were run elsewhere. "
             "Leave it out."
         )
+    sources = {"returns": trials, "data": data}
     if _is_path(trials):
         trials = read_returns(trials, column=column)
     findings: Sequence[Finding] | None = None
@@ -124,13 +196,17 @@ def diagnose_returns(
         rule = margin_rule(given, np.ones(1) if rate else data, trials=trials)
         verdict = compare(trials, data, rule, exact_dataset=exact)
     comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
-    return Diagnosis.of(
+    diagnosis = Diagnosis.of(
         verdict,
         rule,
         "these trials may come from a robot",
         findings=tuple(findings),
         policy_returns=tuple(trials.tolist()),
+        logged=data,
     )
+    typed = {"returns": sources["returns"], "data_return" if exact else "data": sources["data"]}
+    typed |= {"column": column, "data_column": data_column, **options}
+    return diagnosis.traced_to([], typed, _HASHED_WITH_TRIALS, **sources)
 
 
 def _refuse_mixed_measures(trials: np.ndarray, data: np.ndarray) -> None:

@@ -1,0 +1,129 @@
+"""What it takes to repeat a result: versions, file hashes and the command."""
+
+import hashlib
+import json
+import math
+import numbers
+import os
+import platform
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from advisor.options import Options
+from advisor_rl.data.formats import minari
+from advisor_rl.errors import InputError
+
+_PACKAGES = "o2o-advisor", "torch", "numpy", "scipy", "gymnasium", "gymnasium-robotics", "mujoco"
+_DEFAULTS = {field.name: field.default for field in fields(Options)} | {"metric": "return"}
+
+
+def versions() -> dict[str, str]:
+    """Of Python, the platform and the installed packages that can change a result."""
+    return dict(_versions())
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "platform": platform.platform()}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def fingerprints(largest: float = math.inf, /, **sources: Any) -> dict[str, dict[str, Any]]:
+    """The `path`, `size` and `sha256` of each source that is a file, a folder or a Minari id.
+
+    A folder's hash is that of `sha256sum`'s listing of its files, in the order of their paths.
+    A source of more than `largest` bytes gets None for a hash.
+    """
+    found = {}
+    for role, source in sources.items():
+        if not isinstance(source, str | os.PathLike):
+            continue
+        with suppress(InputError, OSError, ValueError):  # "module:name", or a file that has gone
+            path = _stored_at(os.fspath(source))
+            files = _files_in(path) if path.is_dir() else [path]
+            if files and all(file.is_file() for file in files):
+                size = sum(file.stat().st_size for file in files)
+                digest = _digest(path, files) if size <= largest else None
+                found[role] = {"path": os.fspath(source), "size": size, "sha256": digest}
+    return found
+
+
+def _stored_at(name: str) -> Path:
+    """What the loaders read when they are given this name."""
+    path = Path(name).expanduser()
+    if (policy := path / "policy.safetensors").is_file():
+        return policy
+    if not path.exists() and (zipped := Path(f"{path}.zip")).is_file():
+        return zipped
+    if folder := minari.find(name):
+        return folder
+    return zips[0] if len(zips := list(path.glob("*.zip"))) == 1 else path
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Without hidden files, which file managers and version control add to one copy only."""
+    inside = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    shown = (file for file in inside if not any(part.startswith(".") for part in file.parts))
+    return [folder / file for file in sorted(shown, key=Path.as_posix)]
+
+
+def _digest(path: Path, files: Sequence[Path]) -> str:
+    if path.is_file():
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    lines = (f"{_digest(file, ())}  {file.relative_to(path).as_posix()}\n" for file in files)
+    return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
+
+
+def command(words: Sequence[Any], options: Mapping[str, Any]) -> str:
+    """The shell command for a library call, as `command(["finetune", path], {"steps": 1000})`.
+
+    Defaults are left out. A Python object, which no shell can name, shows as `<its name>`.
+    """
+    typed = [_word(word) for word in words]
+    for name, value in options.items():
+        default = _DEFAULTS.get(name)
+        unchanged = isinstance(value, str | int | float) and value == default
+        if value is not None and not unchanged and not name.startswith("on_"):
+            typed += _option(name, value)
+    return shlex.join(typed if typed[:1] == ["advisor"] else ["advisor", *typed])
+
+
+def _option(name: str, value: Any) -> Iterator[str]:
+    flag = f"--{name.replace('_', '-')}"
+    if name == "recipe" and value == "auto":
+        yield "--auto"
+    elif isinstance(value, bool):
+        yield from [flag] if value else ["--no-compile"] if name == "compile" else []
+    elif name == "env_kwargs":
+        yield from (flag, json.dumps(dict(value), default=_as_json))
+    elif name == "keys":
+        for ours, theirs in value.items():
+            yield from ("--key", f"{ours}={theirs}")
+    elif name == "score_range":
+        yield from (flag, *map(_word, value))
+    elif name in ("observation_keys", "hidden") and not isinstance(value, str):
+        yield from (flag, ",".join(map(_word, value)))
+    else:
+        yield from (flag, _word(value))
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, str | numbers.Real | os.PathLike):
+        return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else _word(value)
