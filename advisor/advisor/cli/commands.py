@@ -20,7 +20,9 @@ from advisor.cli.parameters import (
     sharing,
 )
 from advisor.cli.pretraining import pretrain
+from advisor.cli.report import report
 from advisor.metrics import Metric
+from advisor.report import require_free
 from advisor_rl.errors import InputError
 
 app = typer.Typer(
@@ -63,6 +65,9 @@ def diagnose(
     dense_reward: Annotated[
         str | None, Option(metavar="module:function", help="For dense-proxy; called like --reward.")
     ] = None,
+    page: Annotated[
+        Path | None, Option("--report", metavar="FILE", help="Also write an HTML report.")
+    ] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -76,6 +81,8 @@ def diagnose(
             raise InputError("Give either a CHECKPOINT to roll out, or --returns FILE.")
         if data is None and "data_return" not in given:
             raise InputError("A diagnosis needs a dataset. Pass --data, or --data-return VALUE.")
+        if page:
+            require_free(page.expanduser())
         if returns is None:
             diagnosis = advisor.diagnose(checkpoint, data, on_progress=on_progress, **given)
         else:
@@ -85,21 +92,35 @@ def diagnose(
             )
     if as_json:
         terminal.show_json(diagnosis.to_dict())
-        return
+    else:
+        line = _next_command(diagnosis, checkpoint, data, options)
+        terminal.show(diagnosis_view.full(diagnosis), "\nNext, run:", layout.command(line))
+    if page:
+        with terminal.working() as on_progress:
+            path = advisor.write_report(diagnosis, page)
+            on_progress(advisor.Progress("Report", detail=str(path), lasting=True))
+
+
+def _next_command(
+    diagnosis: "advisor.Diagnosis",
+    checkpoint: str | None,
+    data: str | None,
+    options: dict[str, Any],
+) -> str:
     policy = checkpoint or "CHECKPOINT"
-    recipe = diagnosis.recommendation.recipe
+    recipe, metric = diagnosis.recommendation.recipe, diagnosis.metric
     words = ["advisor", "finetune", policy, "--data", data if data and checkpoint else "DATA"]
     words += [] if checkpoint else ["--env", "ENV"]
     words += ["--auto"] if checkpoint and metric is Metric.RETURN else ["--recipe", recipe]
     if metric is Metric.DENSE_PROXY:  # these were in the proxy's units
         options |= dict.fromkeys(("margin", "score_range", "data_return"))
     words += ["--steps", "100000", "--out", f"runs/{recipe}"]
-    line = f"{shlex.join(words)} {as_typed(options)}".strip()
-    terminal.show(diagnosis_view.full(diagnosis), "\nNext, run:", layout.command(line))
+    return f"{shlex.join(words)} {as_typed(options)}".strip()
 
 
 app.command()(finetuning.finetune)
 app.command()(pretrain)
+app.command()(report)
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """The pieces from which every view is laid out."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +7,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from advisor.cli.terminal import plain
+from advisor.cli.terminal import plain, unwrapped
+from advisor.report.wording import counted as counted
+from advisor.report.wording import number as number
 
 Row = tuple[str, RenderableType]
 
@@ -21,16 +22,6 @@ def rows(entries: Iterable[Row]) -> Table:
     for label, value in entries:
         table.add_row(plain(label), plain(value) if isinstance(value, str) else value)
     return table
-
-
-def number(value: float, scale: float, sign: str = "") -> str:
-    """With the decimals that suit a task whose returns span `scale`."""
-    decimals = min(max(3 - math.floor(math.log10(abs(scale) or 1)), 1), 8)
-    return f"{value:{sign or '-'}z,.{decimals}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(label: str, values: Sequence[RenderableType]) -> list[Row]:
@@ -52,7 +43,4 @@ def finding_rows(findings: Sequence[dict[str, Any]]) -> list[Row]:
 
 
 def command(text: str) -> Text:
-    """Left unwrapped, so that it can be copied."""
-    line = plain("  ") + plain(text, "bold cyan")
-    line.no_wrap = True
-    return line
+    return unwrapped(plain("  ") + plain(text, "bold cyan"))

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import sys
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -15,6 +14,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from advisor.progress import OnProgress, Progress
+from advisor.report.wording import visible
 from advisor_rl.errors import AdvisorError, InputError, NoVerdictError
 
 _WIDTH = 100
@@ -22,10 +22,13 @@ _WIDTH = 100
 
 def plain(text: object, style: str = "") -> Text:
     """Text from a user or a file, in which neither markup nor control codes have any effect."""
-    shown = (
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in str(text)
-    )
-    return Text("".join(shown), style)
+    return Text(visible(text), style)
+
+
+def unwrapped(line: Text) -> Text:
+    """A line that stays in one piece, so that it can be copied."""
+    line.no_wrap = True
+    return line
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -112,7 +115,7 @@ def _progress(errors: Console) -> Iterator[OnProgress]:
             logged = 0
         task = display.tasks[0]
         count = f"{done:,}/{total:,}" if total else f"{done:,}" if done else ""
-        detail = "  ".join(filter(None, (count, detail)))
+        detail = visible("  ".join(filter(None, (count, detail))))
         display.update(task.id, completed=done, total=total, detail=detail)
         if display.disable and total and total >= 1000 and 10 * done // total > logged:
             logged, left = 10 * done // total, task.time_remaining
