@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow test-gpu lint peers benchmark
 
 setup: $(INSTALLED)
 
@@ -20,8 +20,27 @@ test: setup
 test-slow: setup
 	$(BIN)/pytest -m slow
 
+test-gpu: setup
+	$(BIN)/pytest -m cuda
+	$(BIN)/python -m benchmarks.speed gpu
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# SBX gets our simulator's versions. d3rlpy pins an older Gymnasium, and steps no environment.
+PEER_sbx = sbx-rl==0.28.0 imageio \
+	$(shell $(BIN)/python -m pip list --format freeze | grep -E '^(gymnasium|mujoco)==')
+PEER_d3rlpy = d3rlpy==2.8.1
+
+peers: .venv-sbx/.installed .venv-d3rlpy/.installed
+
+.venv-%/.installed: constraints.txt | $(INSTALLED)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt $(PEER_$*)
+	touch $@
+
+benchmark: setup peers
+	$(BIN)/python -m benchmarks.speed $(SECTIONS)

@@ -1,14 +1,15 @@
-"""Speed and memory beside the peers, as Markdown tables. `make benchmark` installs the peers."""
+"""Speed and memory beside the peers, as Markdown tables, on Linux. `make peers` installs them."""
 
 import argparse
 import importlib
-import os
-import platform
+import sys
 import time
-from importlib import metadata
+import traceback
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from benchmarks.speed import machine
+from benchmarks.speed.commands import ROOT
+
 DEFAULT = "finetuning", "ensembles", "pretraining", "recipes", "rollouts", "startup", "memory"
 SECTIONS = *DEFAULT, "gpu", "learning"
 
@@ -16,10 +17,12 @@ SECTIONS = *DEFAULT, "gpu", "learning"
 def parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(DEFAULT)}; gpu, learning")
+    add("sections", nargs="*", help=f"by default {', '.join(DEFAULT)}; also gpu and learning")
     add("--quick", action="store_true", help="a smoke test, whose figures mean little")
-    add("--work", type=Path, default=ROOT / "runs/speed", help="where `learning` keeps its runs")
+    add = parser.add_argument_group("memory").add_argument
+    add("--learn-throughout", action="store_true", help="a million updates, which take hours")
     add = parser.add_argument_group("learning").add_argument
+    add("--work", type=Path, default=ROOT / "runs/speed", help="runs that it holds are skipped")
     add("--real", type=Path, default=ROOT.parent / "shared/real", help="the folder of public files")
     add("--recipes", nargs="+", default=["HalfCheetah=replay-reset", "Walker2d=warmup"])
     add("--steps", type=int, default=20_000)
@@ -31,14 +34,20 @@ def parse():
 
 
 def main():
-    options = parse()
-    print(
-        f"{os.cpu_count()} cores, Python {platform.python_version()}, {metadata.version('torch')}"
-    )
+    options, failed = parse(), []
+    print(machine.description())
     for name in options.sections or DEFAULT:
         began = time.perf_counter()
-        text = importlib.import_module(f"benchmarks.speed.{name}").measure(options)
-        print(f"\n## {name} ({time.perf_counter() - began:.0f} s)\n\n{text}", flush=True)
+        print(f"\n## {name}\n", flush=True)
+        try:
+            section = importlib.import_module(f"benchmarks.speed.{name}")
+            print(section.measure(options.quick if name == "rollouts" else options))
+        except Exception:  # the other sections are still worth having
+            traceback.print_exc()
+            failed.append(name)
+        print(f"\n({time.perf_counter() - began:.0f} s)", flush=True)
+    if failed:
+        sys.exit(f"These sections failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

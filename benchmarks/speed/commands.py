@@ -1,10 +1,14 @@
-"""Running the command line as a user does, and reading what it logs."""
+"""Running commands as a user does, and the files that they need."""
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from functools import cache
+from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 ADVISOR = sys.executable, "-P", "-m", "advisor"
 
 
@@ -15,6 +19,24 @@ def run(*command, **environment):
     if done.returncode:
         raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     return done.stdout
+
+
+def peer_python(peer):
+    """SB3 is a development dependency. SBX and d3rlpy each have an environment of their own."""
+    path = Path(sys.executable) if peer == "sb3" else ROOT / f".venv-{peer}/bin/python"
+    if not path.exists():
+        raise RuntimeError(f"There is no {path}. `make peers` installs it.")
+    return path
+
+
+def scratch(name):
+    """A path in a new folder, which is removed when Python exits."""
+    return Path(tempfile.mkdtemp(dir=_scratch_root().name)) / name
+
+
+@cache
+def _scratch_root():
+    return tempfile.TemporaryDirectory()
 
 
 def read_json(path):

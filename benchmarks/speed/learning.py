@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
-from scipy import stats
-
 from benchmarks.speed.commands import ADVISOR, read_json, run
 from benchmarks.speed.tables import table
+from scipy import stats
 
 PATHS = {"default": (), "eager": ("--no-compile", "--precision", "float32")}
 AT_ONCE = 2
