@@ -56,6 +56,7 @@ def diagnose(
         diagnosis = Examination(choose_reading(setting), chosen, proxy).diagnose()
     typed = {"data": data, "env": env, "metric": metric, "dense_reward": dense_reward, **options}
     normalizer = options.get("normalizer")
+    normalizer = None if normalizer in ("none", "dataset") else normalizer
     return diagnosis.traced_to(
         [checkpoint], typed, checkpoint=checkpoint, data=data, normalizer=normalizer
     )

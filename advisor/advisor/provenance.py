@@ -42,7 +42,8 @@ def _versions() -> dict[str, str]:
 def fingerprints(largest: float = math.inf, /, **sources: Any) -> dict[str, dict[str, Any]]:
     """The `path`, `size` and `sha256` of each source that is a file, a folder or a Minari id.
 
-    A folder's hash is that of `sha256sum`'s listing of its files, in the order of their paths.
+    A `checkpoint` that is a folder stands for its policy file. Any other folder's hash
+    is that of `sha256sum`'s listing of its files, in the order of their paths.
     A source of more than `largest` bytes gets None for a hash.
     """
     found = {}
@@ -50,24 +51,27 @@ def fingerprints(largest: float = math.inf, /, **sources: Any) -> dict[str, dict
         if not isinstance(source, str | os.PathLike):
             continue
         with suppress(InputError, OSError, ValueError):  # "module:name", or a file that has gone
-            path = _stored_at(os.fspath(source))
+            name = os.fspath(source)
+            path = _policy_file(name) if role == "checkpoint" else _data_path(name)
             files = _files_in(path) if path.is_dir() else [path]
             if files and all(file.is_file() for file in files):
                 size = sum(file.stat().st_size for file in files)
                 digest = _digest(path, files) if size <= largest else None
-                found[role] = {"path": os.fspath(source), "size": size, "sha256": digest}
+                found[role] = {"path": name, "size": size, "sha256": digest}
     return found
 
 
-def _stored_at(name: str) -> Path:
-    """What the loaders read when they are given this name."""
+def _data_path(name: str) -> Path:
+    return minari.find(name) or Path(name).expanduser()
+
+
+def _policy_file(name: str) -> Path:
+    """The file that `load_checkpoint` reads for this name. Asking it would import torch."""
     path = Path(name).expanduser()
     if (policy := path / "policy.safetensors").is_file():
         return policy
     if not path.exists() and (zipped := Path(f"{path}.zip")).is_file():
         return zipped
-    if folder := minari.find(name):
-        return folder
     return zips[0] if len(zips := list(path.glob("*.zip"))) == 1 else path
 
 

@@ -31,7 +31,7 @@ def plot(width: float, height: float, *, left: float = 0.6, right: float = 0.2) 
     axes.tick_params(which="both", length=0, pad=5, labelsize=8.5, labelcolor=MUTED)
     axes.grid(False)
     axes.grid(axis="y", color=GRID, linewidth=0.7, linestyle="-")
-    for axis, room in (axes.xaxis, width / 1.1), (axes.yaxis, height / 0.55):
+    for axis, room in (axes.xaxis, width / 1.1), (axes.yaxis, height / 0.45):
         axis.set_major_locator(MaxNLocator(max(round(room), 4), steps=[1, 2, 5, 10]))
         axis.set_major_formatter(FuncFormatter(lambda value, _: tick(value)))
     return axes

@@ -104,12 +104,14 @@ def _alerts(source: Source) -> Iterator[str]:
     if settings and not summary:
         yield (
             f"The log ends at step {source.log.step:,} of {settings['steps']:,}: the run was "
-            "interrupted, or is still going. No policy has been chosen yet."
+            "interrupted, or is still going."
         )
     if reason := summary.get("stopped"):
         yield f"The run stopped early, {_STOPS.get(reason, f'for this reason: {reason}')}."
     if summary.get("delivered") == "initial":
         yield "The delivered policy is the starting policy π0 itself: no fine-tuned one did better."
+    if d and not settings and not d.conclusive:
+        yield f"This verdict is not conclusive. {wording.shortfall(d)}"
     if d and (caveat := wording.caveat(d)):
         yield f"The metric is {caveat}"
 
@@ -119,10 +121,9 @@ def _facts(source: Source, curve: Curve | None, scale: float) -> Iterator[Fact]:
     show = partial(wording.number, scale=scale)
     policy, data = wording.SIDES[d.metric] if d else ("J(π0)", "")
     if d:
-        episodes = [wording.counted(side.episodes, "episode") for side in (d.policy, d.dataset)]
         start = curve.means[0] if curve else d.policy.mean
-        yield Fact("Starting policy", show(start), f"{policy}, over {episodes[0]}")
-        yield Fact("Dataset", show(d.dataset.mean), f"{data}, over {episodes[1]}")
+        yield Fact("Starting policy", show(start), f"{policy}, {wording.basis(d.policy)}")
+        yield Fact("Dataset", show(d.dataset.mean), f"{data}, {wording.basis(d.dataset)}")
     elif curve:
         yield Fact("Starting policy", show(curve.means[0]), policy)
     if d and not settings:

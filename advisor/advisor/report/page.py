@@ -75,7 +75,7 @@ def _content(entries: Sequence[Entry]) -> dict[str, Any]:
         "entries": entries,
         "labels": list(dict.fromkeys(fact.label for e in entries for fact in e.outcome.facts)),
         "overlays": list(_overlays(curved)),
-        "curves": [(e, plots.learning(e.outcome, e.colour, wide=len(curved) == 1)) for e in curved],
+        "curves": [(e, plots.learning(e.outcome, e.colour, len(curved))) for e in curved],
         "diagnoses": list(_diagnoses(entries)),
         "paired": list(_paired(entries)),
         "others": list(_others(entries)),

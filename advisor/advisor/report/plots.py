@@ -67,13 +67,14 @@ def gap(d: Diagnosis) -> str:
     return canvas.image(axes)
 
 
-def learning(outcome: Outcome, colour: str, *, wide: bool) -> str:
+def learning(outcome: Outcome, colour: str, columns: int) -> str:
     """One run's curve against both priors, with its stability and plasticity beside it."""
     curve, log = outcome.curve, outcome.source.log
     assert curve is not None
-    axes = canvas.plot(10.4, 3.5, right=0.95) if wide else canvas.plot(4.4, 2.7, right=0.7)
+    width, height = {1: (10.4, 3.3), 2: (5.0, 2.7)}.get(columns, (3.4, 2.4))
+    axes = canvas.plot(width, height, right=0.6)
     if (episodes := log.series.get("episode_return")) is not None:
-        axes.plot(*canvas.thinned(episodes), ".", color=MUTED, alpha=0.35, ms=4, markeredgewidth=0)
+        axes.plot(*canvas.thinned(episodes), ".", color=MUTED, alpha=0.4, ms=5, markeredgewidth=0)
     _evaluations(axes, curve, colour)
     _priors(axes, curve)
     if (floor := outcome.source.settings.get("floor")) is not None:
@@ -83,7 +84,7 @@ def learning(outcome: Outcome, colour: str, *, wide: bool) -> str:
         place = axes.get_xaxis_transform()
         axes.plot(steps, [0.98] * len(steps), marker, color=INK, ms=6, transform=place)
     canvas.along_steps(axes, max(curve.steps[-1], log.step))
-    _terms(axes, curve, spacing=0.036 if wide else 0.085)
+    _terms(axes, curve, inch=1 / (width - 1.2))
     return canvas.image(axes)
 
 
@@ -128,7 +129,7 @@ def _priors(axes: Axes, curve: Curve) -> None:
             axes.axhline(value, color=colour, linewidth=1.2, linestyle=_DASHES, zorder=1.5)
 
 
-def _terms(axes: Axes, curve: Curve, spacing: float) -> None:
+def _terms(axes: Axes, curve: Curve, inch: float) -> None:
     """In the right margin: down from the better prior to the worst point, then up to the best."""
     terms, place = curve.terms, axes.get_yaxis_transform()
     worst = terms.prior + terms.stability
@@ -136,12 +137,12 @@ def _terms(axes: Axes, curve: Curve, spacing: float) -> None:
         axes.axhline(level, color=MUTED, linewidth=0.5, linestyle=":", zorder=1)
     low, high = axes.get_ylim()
     for name, start, end, colour, x in (
-        ("stability", terms.prior, worst, LOSS, 1 + 0.5 * spacing),
-        ("plasticity", worst, terms.best, GAIN, 1 + 1.4 * spacing),
+        ("stability", terms.prior, worst, LOSS, 1 + 0.12 * inch),
+        ("plasticity", worst, terms.best, GAIN, 1 + 0.39 * inch),
     ):
         head = "_" if abs(end - start) < 0.03 * (high - low) else "v" if end < start else "^"
         style = {"color": colour, "transform": place, "clip_on": False, "scaley": False}
         axes.plot([x, x], [start, end], linewidth=1.8, scalex=False, **style)
         axes.plot([x], [end], head, ms=6, scalex=False, **style)
-        middle = np.clip((start + end) / 2, low + 0.15 * (high - low), high - 0.15 * (high - low))
+        middle = np.clip((start + end) / 2, low + 0.13 * (high - low), high - 0.13 * (high - low))
         canvas.label(axes, name, (x, middle), colour, xycoords=place, xytext=(4, 0), rotation=90)

@@ -10,6 +10,7 @@ from advisor.metrics import Metric
 
 if TYPE_CHECKING:
     from advisor.diagnosis import Diagnosis
+    from advisor_evaluation import Sample
 
 MEANINGS = {
     "superior": "the policy is better than its data",
@@ -41,11 +42,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def basis(sample: "Sample") -> str:
+    """A mean that the user gave counts as one episode."""
+    return f"over {sample.episodes:,} episodes" if sample.episodes > 1 else "from one value"
+
+
 def sides(d: "Diagnosis") -> list[str]:
     """The policy's sample and the dataset's."""
     show = partial(number, scale=d.score_range.span)
     return [
-        f"{show(sample.mean)} ± {show(sample.sd)} over {counted(sample.episodes, 'episode')}"
+        f"{show(sample.mean)} ± {show(sample.sd)} {basis(sample)}"
         for sample in (d.policy, d.dataset)
     ]
 
@@ -83,12 +89,12 @@ def details(d: "Diagnosis") -> Iterator[tuple[str, str]]:
         tests += f" (plain Welch: {d.welch_p_superior:.2g}, {d.welch_p_inferior:.2g})"
     yield "Tests", tests
     if not d.conclusive:
-        yield "To settle", _shortfall(d)
+        yield "To settle", shortfall(d)
     if d.route:
         yield "Route", d.route
 
 
-def _shortfall(d: "Diagnosis") -> str:
+def shortfall(d: "Diagnosis") -> str:
     thin = {"policy": "the policy", "dataset": "the dataset"}.get(d.thin or "", "both sides")
     needs = (d.policy_episodes_needed, "of the policy"), (d.dataset_episodes_needed, "of data")
     more = [f"{counted(count, 'more episode')} {what}" for count, what in needs if count]
