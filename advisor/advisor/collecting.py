@@ -14,7 +14,6 @@ from advisor.progress import Progress
 from advisor.runs import require_unused
 from advisor.setting import Setting, open_setting
 from advisor_rl.data import Dataset, write_minari
-from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
 from advisor_rl.errors import InputError
 from advisor_rl.layout import TIME_LEFT, Layout
@@ -84,7 +83,7 @@ def _sampling(setting: Setting) -> Policy:
             f"{setting.checkpoint.name} has no action distribution. Leave out --stochastic."
         )
     noise = np.random.default_rng(episode_seeds(options.seed, Stream.AGENT, 1))
-    return actor.on(pick_device(options.device), noise)
+    return actor.on(setting.policy_device, noise)
 
 
 def _play(setting: Setting, policy: Policy, stream: Stream) -> list[Episode]:

@@ -36,7 +36,8 @@ def choose_reading(setting: Setting) -> Setting:
     returns = np.empty((len(readings), _EPISODES))
     for done, reading in enumerate(readings):
         setting.options.on_progress(Progress("Trying each reading", done, len(readings)))
-        returns[done] = returns_of(roll_out(setting.policy(reading), task, seeds))
+        policy, parallel = setting.policy(reading), setting.options.parallel_envs
+        returns[done] = returns_of(roll_out(policy, task, seeds, parallel=parallel))
     means = returns.mean(axis=1)
     lead = returns[means.argmax()] - returns[0]
     kept = int(means.argmax()) if lead.mean() > 3 * lead.std() / np.sqrt(_EPISODES) else 0
@@ -55,7 +56,9 @@ def random_episodes(setting: Setting) -> list[Episode]:
     setting.options.on_progress(Progress("Playing a random policy"))
     task, seed = setting.task, setting.options.seed
     seeds = episode_seeds(seed, Stream.RANDOM_POLICY, _RANDOM_EPISODES)
-    return roll_out(random_policy(task, seed), task, seeds)
+    # The actions come from one stream, so the size of a group would change who gets which.
+    parallel = min(setting.options.parallel_envs or _EPISODES, _EPISODES)
+    return roll_out(random_policy(task, seed), task, seeds, parallel=parallel)
 
 
 def check_load(setting: Setting, mean: float, scores: ScoreRange) -> tuple[Finding, ...]:

@@ -21,7 +21,10 @@ class Options:
     horizon: int | None = None
     simulator: bool | None = None
     """Whether random actions and parallel copies are harmless. None trusts only Gymnasium's own."""
-    parallel_envs: int = 10
+    parallel_envs: int | None = None
+    """The most episodes to play at once. None leaves it to the route."""
+    route: Literal["auto", "gymnasium", "mujoco", "warp"] = "auto"
+    """What steps the physics of rollouts."""
     seed: int = 0
     device: str = "auto"
 
@@ -50,6 +53,8 @@ class Options:
     def __post_init__(self) -> None:
         for name, least in (("horizon", 1), ("parallel_envs", 1), ("episodes", 1), ("seed", 0)):
             object.__setattr__(self, name, at_least(least, name, getattr(self, name)))
+        if self.route not in ("auto", "gymnasium", "mujoco", "warp"):
+            raise InputError(f"--route is {self.route}. Use auto, gymnasium, mujoco or warp.")
         if self.data_return is not None and not math.isfinite(self.data_return):
             raise InputError(f"--data-return is {self.data_return}. Give a finite return.")
         if isinstance(self.observation_keys, str):

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from advisor import comparability
 from advisor.inputs import checkpoint_from, dataset_from
 from advisor.options import Options
@@ -19,6 +21,9 @@ from advisor_rl.envs.registry import find_spec
 from advisor_rl.errors import InputError, NoVerdictError
 from advisor_rl.layout import TIME_LEFT, Layout
 from advisor_rl.policy import Policy
+from advisor_rl.rollouts.routes import require_route
+
+_ACTOR_GROUPS = ("policy", "actor")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,12 @@ class Setting:
         """A checkpoint's deterministic policy on the chosen device; by default, π0."""
         checkpoint = checkpoint or self.checkpoint
         actor = checkpoint.actor
-        return checkpoint.policy if actor is None else actor.on(pick_device(self.options.device))
+        return checkpoint.policy if actor is None else actor.on(self.policy_device)
+
+    @property
+    def policy_device(self) -> torch.device:
+        """Beside physics on the host, "auto" is the CPU: a small batch is not worth two copies."""
+        return pick_device("cpu" if self.options.device == "auto" else self.options.device)
 
 
 @contextmanager
@@ -80,6 +90,8 @@ def _open_task(
     with open_task(
         env, kwargs=kwargs, horizon=options.horizon, simulator=options.simulator
     ) as task:
+        task = replace(task, route=options.route, device=str(pick_device(options.device)))
+        require_route(task)
         yield task
 
 
@@ -105,6 +117,10 @@ def _layout(
     narrower = wanted is not None and wanted.width < task.layout.width
     if narrower and dataset is not None and set(dataset.layout.parts) < set(task.layout.parts):
         return dataset.layout
+    if task.tensor_device is not None and (wanted is None or narrower):
+        # Their other groups are a critic's privileged inputs.
+        own = [part for part in task.layout.parts if part[0].partition("/")[0] in _ACTOR_GROUPS]
+        return Layout.of(own) if own else task.layout
     return task.layout
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -138,25 +138,61 @@ class Actor:
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         """Actions for a batch of observations, or the action for one."""
-        return self._act(self.network.weights, np.asarray(observations))
+        return PlacedActor(self, self.network.weights)(observations)
 
-    def on(
-        self, device: torch.device, noise: np.random.Generator | None = None
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def on(self, device: torch.device, noise: np.random.Generator | None = None) -> "PlacedActor":
         """The policy with its weights on `device`. Given `noise`, it samples its actions."""
-        weights = {name: w.to(device) for name, w in self.network.weights.items()}
-        return lambda observations: self._act(weights, observations, noise)
+        weights = {name: w.to(device, copy=True) for name, w in self.network.weights.items()}
+        bare = replace(self, network=Network(self.network.mlp, weights))
+        return PlacedActor(bare, weights, noise if self.head.stochastic else None)
 
-    @torch.no_grad()
-    def _act(
-        self, weights: Weights, observations: np.ndarray, noise: np.random.Generator | None = None
-    ) -> np.ndarray:
-        x = self.inputs(np.atleast_2d(observations)).to(weights["0.bias"].device)
-        output = self.network.mlp(weights, x)[0]
-        if noise is None or not self.head.stochastic:
-            unit = self.head.mode(output)
-        else:
-            draw = noise.standard_normal((len(x), self.action_width), dtype=np.float32)
-            unit, _ = self.head.sample(output, torch.from_numpy(draw).to(x.device))
-        actions = self.action_scale.to_env(unit.cpu().numpy()).astype(np.float32)
+    def for_tensors(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        return self.on(device).for_tensors(device)
+
+    def portable(self) -> "PlacedActor":
+        return self.on(torch.device("cpu"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PlacedActor:
+    """An actor whose weights are on one device. It is a `TensorPolicy` and a `PortablePolicy`."""
+
+    actor: Actor
+    weights: Weights
+    noise: np.random.Generator | None = None
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        actor, observations = self.actor, np.asarray(observations)
+        x = actor.inputs(np.atleast_2d(observations)).to(self.weights["0.bias"].device)
+        draw = None
+        if self.noise is not None:
+            normal = self.noise.standard_normal((len(x), actor.action_width), dtype=np.float32)
+            draw = torch.from_numpy(normal).to(x.device)
+        unit = self._unit(x, draw).numpy(force=True)
+        actions = actor.action_scale.to_env(unit).astype(np.float32)
         return actions[0] if observations.ndim == 1 else actions
+
+    def for_tensors(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        actor, placed = self.actor, self.actor.on(device)
+        normalizer = actor.normalizer and actor.normalizer.to(device)
+        scale, generator = actor.action_scale.to(device), None
+        if self.noise is not None:
+            generator = torch.Generator(device).manual_seed(int(self.noise.integers(2**63)))
+
+        def act(observations: Tensor) -> Tensor:
+            x = (normalizer(observations) if normalizer else observations).float()
+            shape, draw = (len(x), actor.action_width), None
+            if generator is not None:
+                draw = torch.randn(shape, generator=generator, device=device, dtype=x.dtype)
+            return scale.to_env(placed._unit(x, draw)).float()
+
+        return act
+
+    def portable(self) -> "PlacedActor | None":
+        return self if self.noise is None and self.weights["0.bias"].is_cpu else None
+
+    def _unit(self, x: Tensor, draw: Tensor | None) -> Tensor:
+        head = self.actor.head
+        with torch.no_grad():
+            output = self.actor.network.mlp(self.weights, x)[0]
+            return head.mode(output) if draw is None else head.bound(head.draw(output, draw))

@@ -26,6 +26,13 @@ class ActionRange(StrEnum):
     raw = "raw"
 
 
+class Route(StrEnum):
+    auto = "auto"
+    gymnasium = "gymnasium"
+    mujoco = "mujoco"
+    warp = "warp"
+
+
 @dataclass
 class EnvOptions:
     env: Annotated[
@@ -42,7 +49,12 @@ class EnvOptions:
         bool,
         Option("--simulator", help="Your own environment is no robot: allow copies and resets."),
     ] = False
-    parallel_envs: Annotated[int, Option(help="Copies of a simulator to step together.")] = 10
+    parallel_envs: Annotated[
+        int | None, Option(help="The most copies of a simulator to step. Default: by the cores.")
+    ] = None
+    route: Annotated[
+        Route, Option(help="What steps the physics of rollouts. warp is for a GPU.")
+    ] = Route.auto
     seed: int = 0
     device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto"
 

@@ -84,8 +84,8 @@ def two_environments(dataset: Dataset) -> list[Finding]:
 
 def differences(record: EnvRecord, task: Task) -> dict[str, tuple[Any, Any]]:
     """The recorded and the task's value of each setting in which they differ."""
-    inner = task.pool.shared(1)[0].unwrapped
-    if inner.spec is None:
+    inner = None if task.tensor_device else task.pool.shared(1)[0].unwrapped
+    if inner is None or inner.spec is None:
         return {}
     parameters = inspect.signature(type(inner)).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}

@@ -11,7 +11,8 @@ from advisor.comparability.comparison import Comparison
 from advisor.comparability.continuity import holds_states
 from advisor.comparability.findings import Finding
 from advisor_rl.envs import EnvBatch, Task
-from advisor_rl.envs.task import EnvPool
+from advisor_rl.envs.pool import EnvPool
+from advisor_rl.envs.trial import global_generators
 from advisor_rl.policy import Policy
 from advisor_rl.rollouts import Episode, returns_of, roll_out
 
@@ -27,10 +28,11 @@ def check_repeatability(
     task, first = comparison.task, episodes[0]
     findings = _only_the_first_pays(task, episodes)
     drew = True
-    if task.simulator and not findings:
-        before = _global_generators()
+    # Physics on a GPU rounds differently from run to run, so a repeat there would prove nothing.
+    if task.simulator and not findings and first.route not in ("tensor", "warp"):
+        before = global_generators()
         if _repeats(task.batch(1), first):
-            drew = before != _global_generators() or _drew_numbers(task, first.seed)
+            drew = before != global_generators() or _drew_numbers(task, first.seed)
         else:
             findings = _unrepeatable(task, episodes, policy)
     if len(episodes) < 2 or not all(_same(first, episode) for episode in episodes):
@@ -114,8 +116,3 @@ def _drew_numbers(task: Task, seed: int) -> bool:
 def _has_generator(owner: object) -> bool:
     attributes = getattr(owner, "__dict__", {}).items()
     return any(isinstance(v, _GENERATORS) for name, v in attributes if name != "_np_random")
-
-
-def _global_generators() -> tuple[object, ...]:
-    state = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), state[1].tobytes(), state[2]  # type: ignore[index]

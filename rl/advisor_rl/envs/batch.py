@@ -1,7 +1,7 @@
 """Gymnasium environments stepped side by side. Nothing resets unless it is asked to."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -14,20 +14,32 @@ if TYPE_CHECKING:
 
 
 class Step(NamedTuple):
-    """One row for each slot that was stepped."""
+    """One row for each slot that was stepped: arrays, or tensors where the physics gives those."""
 
-    observations: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
+    observations: Any
+    rewards: Any
+    terminated: Any
     """The task ended. A time limit is not this."""
-    done: np.ndarray
+    done: Any
     """The episode ended, for either reason."""
-    successes: np.ndarray
+    successes: Any
     """1 or 0 where the environment reports success, else NaN."""
 
 
+class Batch(Protocol):
+    """Slots that each play an episode on the host."""
+
+    task: "Task"
+
+    def reset(self, seeds: Sequence[int]) -> np.ndarray:
+        """Start an episode in each of the first `len(seeds)` slots."""
+
+    def step(self, actions: np.ndarray, slots: Sequence[int] = (0,)) -> Step:
+        """Apply one action in each of `slots`, clipped to the bounds as few environments do."""
+
+
 class EnvBatch:
-    """A robot is a batch of one."""
+    """A `Batch` of Gymnasium environments. A robot is a batch of one."""
 
     def __init__(self, task: "Task", envs: Sequence[gym.Env]) -> None:
         self.task, self._envs = task, envs
@@ -37,29 +49,20 @@ class EnvBatch:
         return len(self._envs)
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
-        """Start an episode in each of the first `len(seeds)` slots."""
         rows = []
         for slot, seed in enumerate(seeds):
             try:
                 observation, _ = self._envs[slot].reset(seed=int(seed))
                 rows.append(flatten(observation, self.task.layout))
             except Exception as error:
-                raise self._failure("reset", error) from error
+                raise failure(self.task, "reset", error) from error
             self._steps[slot] = 0
         return self._checked(rows)
 
     def step(self, actions: np.ndarray, slots: Sequence[int] = (0,)) -> Step:
-        """Apply one action in each of `slots`, clipped to the bounds as few environments do."""
         task = self.task
-        if not np.isfinite(actions).all():
-            raise EnvError(
-                f"The policy gave a NaN or infinite action, which was not sent to {task.name}. "
-                "Check its weights and its normaliser."
-            )
-        space = task.action_space
-        actions = actions.reshape(-1, *space.shape).clip(space.low, space.high).astype(space.dtype)
         rows, outcomes = [], []
-        for slot, action in zip(slots, actions, strict=True):
+        for slot, action in zip(slots, as_sent(task, actions), strict=True):
             self._steps[slot] += 1
             time_left = 1 - self._steps[slot] / task.horizon
             try:
@@ -69,29 +72,49 @@ class EnvBatch:
                 reward = reward if isinstance(reward, float) else np.asarray(reward).item()
                 outcomes.append((reward, bool(terminated), done, _success(info)))
             except Exception as error:
-                raise self._failure("step", error) from error
+                raise failure(task, "step", error) from error
         rewards, terminals, dones, successes = np.array(outcomes, dtype=float).T
-        if not np.isfinite(rewards).all():
-            raise EnvError(f"{task.name} gave a NaN or infinite reward. Check its reward function.")
+        require_finite(task, "reward", rewards)
         return Step(self._checked(rows), rewards, terminals > 0, dones > 0, successes)
 
     def _checked(self, rows: list[np.ndarray]) -> np.ndarray:
         task = self.task
-        if any(len(row) != task.layout.width for row in rows):
-            raise EnvError(
-                f"{task.name} gave an observation that does not fit its observation space "
-                f"({task.layout}). Make the two agree."
-            )
-        observations = np.array(rows, dtype=task.dtype)
-        if not np.isfinite(observations).all():
-            raise EnvError(f"{task.name} gave a NaN or infinite observation. Check its state.")
-        return observations
+        if set(map(len, rows)) - {task.layout.width}:
+            raise misfit(task)
+        return require_finite(task, "observation", np.array(rows, dtype=task.dtype))
 
-    def _failure(self, method: str, error: Exception) -> EnvError:
-        return EnvError(
-            f"{self.task.name} failed in {method}() ({type(error).__name__}: {error}). "
-            "Check that it runs by itself and follows the Gymnasium API."
+
+def as_sent(task: "Task", actions: np.ndarray) -> np.ndarray:
+    """In the shape, the bounds and the type that the environment takes."""
+    space = task.action_space
+    shaped = require_finite(task, "action", actions).reshape(-1, *space.shape)
+    return np.minimum(np.maximum(shaped, space.low), space.high).astype(space.dtype)
+
+
+def require_finite(task: "Task", kind: str, values: np.ndarray) -> np.ndarray:
+    if np.isfinite(values).all():
+        return values
+    if kind == "action":
+        raise EnvError(
+            f"The policy gave a NaN or infinite action, which was not sent to {task.name}. "
+            "Check its weights and its normaliser."
         )
+    source = "reward function" if kind == "reward" else "state"
+    raise EnvError(f"{task.name} gave a NaN or infinite {kind}. Check its {source}.")
+
+
+def misfit(task: "Task") -> EnvError:
+    return EnvError(
+        f"{task.name} gave an observation that does not fit its observation space "
+        f"({task.layout}). Make the two agree."
+    )
+
+
+def failure(task: "Task", method: str, error: Exception) -> EnvError:
+    return EnvError(
+        f"{task.name} failed in {method}() ({type(error).__name__}: {error}). "
+        "Check that it runs by itself and follows the Gymnasium API."
+    )
 
 
 def _success(info: Mapping[str, Any]) -> float:

@@ -1,7 +1,7 @@
 """Turning an environment's observations into flat vectors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,14 +37,14 @@ def image_keys(space: spaces.Space) -> tuple[str, ...]:
 
 def flatten(observation: Any, layout: Layout, time_left: float = 1.0) -> np.ndarray:
     """One observation as a new vector, with its parts in the order of `layout`."""
-    parts = [[time_left] if key == TIME_LEFT else _part(observation, key) for key in layout.keys]
+    parts = [[time_left] if k == TIME_LEFT else part_of(observation, k) for k, _ in layout.parts]
     return np.concatenate(parts, axis=None)
 
 
-def _part(observation: Any, key: str) -> Any:
+def part_of(observation: Any, key: str) -> Any:
     if key == WHOLE:
         return observation
-    if isinstance(observation, dict) and key in observation:
+    if isinstance(observation, Mapping) and key in observation:
         return observation[key]
     name, _, rest = key.partition("/")
-    return _part(observation[int(name) if isinstance(observation, tuple) else name], rest)
+    return part_of(observation[int(name) if isinstance(observation, tuple) else name], rest)

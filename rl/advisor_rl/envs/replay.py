@@ -11,7 +11,7 @@ import numpy as np
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.envs import Task, registry
 from advisor_rl.envs.observations import flatten
-from advisor_rl.rollouts import Stream, episode_seeds, random_policy
+from advisor_rl.rollouts.episodes import Stream, episode_seeds, random_policy
 
 _PROBE_STEPS = 40
 _CONTROL_STEPS, _CONTROLS = 4_000, 10
@@ -125,7 +125,7 @@ Replay = StateReplay | GoalReplay
 
 def open_replay(task: Task, seed: int) -> Replay | None:
     """A way to replay steps that reproduces the simulator's own, or None. Never for a robot."""
-    if not task.simulator:
+    if not task.simulator or task.tensor_device is not None:
         return None
     env = task.pool.fresh()
     try:

@@ -11,48 +11,21 @@ import numpy as np
 from gymnasium import spaces
 
 from advisor_rl.data.dataset import EnvRecord
-from advisor_rl.envs import registry
+from advisor_rl.envs import registry, vectors
 from advisor_rl.envs.batch import EnvBatch
 from advisor_rl.envs.observations import leaves, space_layout
+from advisor_rl.envs.pool import EnvPool
 from advisor_rl.errors import InputError
 from advisor_rl.layout import Layout
 
-EnvSource = str | gym.Env | Callable[..., gym.Env]
-"""A Gymnasium id, "module:factory", an environment, or a function that builds one."""
+EnvSource = str | gym.Env | Callable[..., Any]
+"""A Gymnasium id, "module:factory", an environment, or a function that builds one.
+
+Each of them may also be a tensor environment.
+"""
 
 UNKNOWN_HORIZON = 10_000
 """Where an episode is cut when nothing states a limit."""
-
-
-class EnvPool:
-    """The copies of one environment. Without `make` there is only the first."""
-
-    def __init__(
-        self, first: gym.Env, make: Callable[[], gym.Env] | None, cleanup: ExitStack
-    ) -> None:
-        self._envs, self._make, self.cleanup = [first], make, cleanup
-
-    @property
-    def copyable(self) -> bool:
-        return self._make is not None
-
-    def shared(self, count: int) -> list[gym.Env]:
-        """Up to `count` copies, the same ones on every call."""
-        while self.copyable and len(self._envs) < count:
-            if (env := self.fresh()) is not self._envs[0]:
-                self._envs.append(env)
-        return self._envs[:count]
-
-    def fresh(self) -> gym.Env:
-        """A copy that nobody else uses, or the only one that there is."""
-        if self._make is None:
-            return self._envs[0]
-        env = self._make()
-        if env.unwrapped is self._envs[0].unwrapped:  # a factory that hands out one instance
-            self._make = None
-            return self._envs[0]
-        self.cleanup.callback(env.close)
-        return env
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +48,12 @@ class Task:
     """The registered id and the arguments given to it."""
     spec: Any = field(default=None, repr=False)
     """Gymnasium's own specification of the built environment, where it has one."""
+    tensor_device: Any = None
+    """The torch device of a tensor environment. None for an ordinary one."""
+    route: str = "auto"
+    """How whole episodes are played: "auto", "gymnasium", "mujoco" or "warp"."""
+    device: str = "cpu"
+    """Where MuJoCo Warp would run."""
 
     @property
     def low(self) -> np.ndarray:
@@ -84,12 +63,24 @@ class Task:
     def high(self) -> np.ndarray:
         return self.action_space.high.ravel()
 
-    def batch(self, size: int) -> EnvBatch:
-        """Up to `size` slots for whole episodes. A robot has one."""
+    def batch(self, size: int) -> Any:
+        """Up to `size` slots on the host. A robot has one; a tensor environment shows one start."""
+        if self.tensor_device is not None:
+            from advisor_rl.envs.tensors import FirstSlot
+
+            return FirstSlot(self)
         return EnvBatch(self, self.pool.shared(size))
 
-    def own_batch(self) -> EnvBatch:
-        """One slot that `batch` does not disturb, provided that the pool is copyable."""
+    def own_batch(self) -> Any:
+        """What training steps, which rollouts do not disturb provided that the pool is copyable.
+
+        That is an `EnvBatch` of one slot, or the `TensorBatch` of a tensor environment.
+        """
+        if self.tensor_device is not None:
+            from advisor_rl.envs.tensors import TensorBatch
+
+            vectors.require_autoreset(self.pool.fresh(), self.name)
+            return TensorBatch(self)
         return EnvBatch(self, [self.pool.fresh()])
 
     def with_kwargs(self, kwargs: Mapping[str, Any]) -> "Task":
@@ -99,7 +90,8 @@ class Task:
         other = self.pool.cleanup.enter_context(
             open_task(self.record.id, kwargs=kwargs, simulator=self.simulator)
         )
-        return replace(other, horizon=self.horizon, horizon_source=self.horizon_source)
+        kept = ("horizon", "horizon_source", "route", "device")
+        return replace(other, **{name: getattr(self, name) for name in kept})
 
 
 @contextmanager
@@ -116,10 +108,12 @@ def open_task(
     kwargs = dict(kwargs or {})
     with ExitStack() as cleanup:
         record, make, limit = None, None, None
-        if isinstance(env, gym.Env):
+        first: Any
+        if _is_built(env):
             if kwargs:
                 raise InputError("env_kwargs cannot change a built environment. Pass its id.")
-            first, name = env, env.spec.id if env.spec else type(env.unwrapped).__name__
+            first, spec = env, getattr(env, "spec", None)
+            name = spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
         else:
             source = _resolve(env)
             if isinstance(source, gym.envs.registration.EnvSpec):
@@ -130,30 +124,42 @@ def open_task(
                 name = env if isinstance(env, str) else getattr(env, "__name__", "The environment")
                 make = partial(_call_factory, name, source, kwargs)
             first = make()
-            cleanup.callback(first.close)
-        if simulator is None:
-            simulator = registry.is_simulator(first)
-        inner = _time_limit(first)
+            cleanup.callback(getattr(first, "close", lambda: None))
+        if vectors.holds_tensors(first):
+            from advisor_rl.envs.tensors import device_of
+
+            make, device, inner = None, device_of(first), vectors.step_limit(first)
+            observed, acted = (vectors.single_space(first, k) for k in ("observation", "action"))
+            harmless = vectors.is_tensor_simulator(first)
+        else:
+            device, inner, harmless = None, _time_limit(first), registry.is_simulator(first)
+            observed, acted = first.observation_space, first.action_space
+        simulator = harmless if simulator is None else simulator
         if horizon and inner and horizon > inner:
             raise InputError(
                 f"{name} stops its episodes after {inner} steps, so the horizon cannot be "
                 f"{horizon}. Raise its own time limit."
             )
         limit = min(filter(None, (limit, inner)), default=None)
-        arrays = [leaf.dtype for _, leaf in leaves(first.observation_space)]
+        arrays = [leaf.dtype for _, leaf in leaves(observed)]
         yield Task(
             name=name,
             pool=EnvPool(first, make if simulator else None, cleanup),
-            observation_space=first.observation_space,
-            action_space=_continuous(first.action_space, name),
-            layout=space_layout(first.observation_space),
+            observation_space=observed,
+            action_space=_continuous(acted, name),
+            layout=space_layout(observed),
             dtype=np.result_type(np.float32, *arrays),
             horizon=horizon or limit or UNKNOWN_HORIZON,
             horizon_source="user" if horizon else "environment" if limit else "none",
             simulator=simulator,
             record=record,
-            spec=first.spec,
+            spec=first.spec if device is None else None,
+            tensor_device=device,
         )
+
+
+def _is_built(env: Any) -> bool:
+    return isinstance(env, gym.Env) or (not isinstance(env, type) and vectors.holds_tensors(env))
 
 
 def _resolve(env: EnvSource) -> Any:
@@ -163,7 +169,7 @@ def _resolve(env: EnvSource) -> Any:
     if not isinstance(env, str):
         raise InputError(
             f"The environment is a {type(env).__name__}. Give one Gymnasium environment "
-            "(not a vector of them), its id, or a function that builds it."
+            "(not a vector of them) or a tensor environment, its id, or a function that builds it."
         )
     module, _, name = env.rpartition(":")
     if not module:
@@ -182,7 +188,7 @@ def _call_factory(name: str, factory: Any, kwargs: Mapping[str, Any]) -> gym.Env
             f"{name} failed ({type(error).__name__}: {error}). "
             "It must build an environment from the --env-kwargs alone."
         ) from error
-    if not isinstance(env, gym.Env):
+    if not _is_built(env):
         raise InputError(f"{name} gave a {type(env).__name__}. It must give one gymnasium.Env.")
     return env
 

@@ -1,0 +1,21 @@
+"""Playing whole episodes with a batched policy, by the fastest route that the task allows."""
+
+from advisor_rl.rollouts.episodes import (
+    Episode,
+    Stream,
+    as_dataset,
+    episode_seeds,
+    random_policy,
+    returns_of,
+)
+from advisor_rl.rollouts.routes import roll_out
+
+__all__ = [
+    "Episode",
+    "Stream",
+    "as_dataset",
+    "episode_seeds",
+    "random_policy",
+    "returns_of",
+    "roll_out",
+]
