@@ -13,6 +13,13 @@ from benchmarks.speed.turns import opened, run_until
 from benchmarks.speed.workload import CHEETAH, WARMUP
 
 SAMPLE_EVERY = 0.2
+PARTS = {
+    "peak": "Peak, MiB",
+    "own": "Allocated",
+    "files": "Mapped files",
+    "children": "Children's own",
+    "shared": "Children's shared",
+}
 
 
 def measure(options):
@@ -35,18 +42,18 @@ def measure(options):
     rows = [
         [
             name,
-            *(f"{peaks[side][part] / 1024:,.0f}" for part in ("peak", "own", "files", "children")),
+            *(f"{peaks[side][part] / 1024:,.0f}" for part in PARTS),
             f"{peaks[side]['peak'] / peaks[sides['SB3']]['peak']:.2f}x",
         ]
         for name, side in sides.items()
     ]
     return table(
-        ["Side", "Peak, MiB", "Allocated", "Mapped files", "Child processes", "Against SB3"],
+        ["Side", *PARTS.values(), "Against SB3"],
         rows,
         f"Target: no more than SB3's. {steps:,} steps on {CHEETAH}, of which the last "
         f"{learning:,} learn and the rest only fill the buffer (`--learn-throughout` has them all "
-        f"learn). The whole process group is sampled every {SAMPLE_EVERY} s, and pages that its "
-        "processes share count once for each. The parts are those at the peak.",
+        f"learn). The whole process group is sampled every {SAMPLE_EVERY} s. The peak is the sum "
+        "of the next three columns: what a child shares with its parent is counted only once.",
     )
 
 
@@ -55,12 +62,16 @@ def _resident(group):
     parts = Counter()
     for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
         with suppress(OSError):  # it has ended
-            if os.getpgid(pid) == group:
-                status = Path(f"/proc/{pid}/status").read_text()
-                sizes = Counter({k: int(n) for k, n in re.findall(r"(\w+):\s+(\d+) kB", status)})
-                if pid == group:
-                    highest, files = max(sizes["VmHWM"], sizes["VmRSS"]), sizes["RssFile"]
-                    parts.update(peak=highest, own=highest - files, files=files)
-                else:
-                    parts.update(peak=sizes["VmRSS"], children=sizes["VmRSS"])
+            if pid == group:
+                sizes = _sizes(f"/proc/{pid}/status")
+                highest, files = max(sizes["VmHWM"], sizes["VmRSS"]), sizes["RssFile"]
+                parts.update(peak=highest, own=highest - files, files=files)
+            elif os.getpgid(pid) == group:
+                sizes = _sizes(f"/proc/{pid}/smaps_rollup")
+                private = sizes["Private_Clean"] + sizes["Private_Dirty"]
+                parts.update(peak=private, children=private, shared=sizes["Rss"] - private)
     return parts
+
+
+def _sizes(path):
+    return Counter({k: int(n) for k, n in re.findall(r"(\w+):\s+(\d+) kB", Path(path).read_text())})
