@@ -54,8 +54,10 @@ def test_where_a_group_is_played_changes_no_bit(env, monkeypatch):
 
         def play(policy, count, dealing=False):
             monkeypatch.setattr(spreading, "_plan", lambda *_, **__: (count, dealing))
-            played = roll_out(policy, task, range(31))
-            assert len(multiprocessing.active_children()) >= count - 1
+            children = []
+            note = lambda _: children.append(len(multiprocessing.active_children()))  # noqa: E731
+            played = roll_out(policy, task, range(31), on_episode=note)
+            assert children[0] == count - 1
             return np.concatenate(
                 [part for each in played for part in each], axis=None, dtype=object
             )
@@ -84,8 +86,24 @@ def test_a_costly_simulator_gets_every_core(policy, episodes):
 
 def test_a_cheap_simulator_gets_no_worker():
     with open_task(Dial, simulator=True, horizon=10) as task:
-        roll_out(ACTOR, task, range(30))
-        assert not multiprocessing.active_children()
+        children = []
+        roll_out(
+            ACTOR,
+            task,
+            range(30),
+            on_episode=lambda _: children.extend(multiprocessing.active_children()),
+        )
+    assert not children
+
+
+def test_workers_outlast_a_call_only_where_their_copies_are_slow_to_build():
+    for seconds, kept in (0, False), (0.04, True):
+        with open_task(
+            lambda s=seconds: time.sleep(s) or Slow(), simulator=True, horizon=90
+        ) as task:
+            first, second = (processes_of(roll_out(ACTOR, task, range(3))) for _ in range(2))
+            assert len(first) > 1 and (first == second) == kept
+            assert bool(multiprocessing.active_children()) == kept
 
 
 class Unseeded(Slow):

@@ -43,18 +43,19 @@ class MujocoBatch:
         formulas = formulas or formulas_of(task)
         assert formulas is not None
         self.task, self._formulas, self._mujoco = task, formulas, mujoco
-        self._env: Any = task.pool.shared(1)[0].unwrapped
-        self.data = [mujoco.MjData(self._env.model) for _ in range(size)]
-        self._controls = [data.ctrl for data in self.data]
+        env: Any = task.pool.shared(1)[0].unwrapped
+        self._env = env
+        self._data = [mujoco.MjData(env.model) for _ in range(size)]
+        self._controls = [data.ctrl for data in self._data]
         self._views = {
-            name: [getattr(data, name).reshape(-1) for data in self.data]
+            name: [getattr(data, name).reshape(-1) for data in self._data]
             for name in formulas.fields
         }
         self._positions, self._steps = np.zeros(size), 0
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
         env = self._env
-        for data, seed in zip(self.data, seeds, strict=False):
+        for data, seed in zip(self._data, seeds, strict=False):
             env.reset(seed=int(seed))
             self._mujoco.mj_resetData(env.model, data)
             data.qpos, data.qvel = env.data.qpos, env.data.qvel
@@ -70,9 +71,9 @@ class MujocoBatch:
         actions = as_sent(task, actions)
         for slot, action in zip(slots, actions.astype(float), strict=True):
             self._controls[slot][...] = action
-            mujoco.mj_step(model, self.data[slot], frames)
+            mujoco.mj_step(model, self._data[slot], frames)
             if contacts:
-                mujoco.mj_rnePostConstraint(model, self.data[slot])
+                mujoco.mj_rnePostConstraint(model, self._data[slot])
         state, rows = self.state(slots), np.array(slots)
         positions = formulas.position(state)
         rewards, terminated = formulas.outcome(positions - self._positions[rows], state, actions)

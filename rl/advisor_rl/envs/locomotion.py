@@ -47,7 +47,7 @@ class Locomotion:
     terminates: bool
     pays_the_fall: bool
     suits_warp: bool
-    """Whether Warp has the model's own solver."""
+    """Warp lacks Humanoid's solver, and resolves Ant's contacts otherwise than MuJoCo."""
     xp: Any = np
 
     @property
@@ -105,8 +105,6 @@ def describe(env: Any) -> Locomotion | None:
     found = _MODULE.fullmatch(type(env).__module__)
     if found is None or _is_patched(env) or env.render_mode is not None:
         return None
-    import mujoco
-
     name, old, model = found[1], found[2] == "4", env.model
 
     def setting(key: str, default: Any) -> Any:
@@ -142,7 +140,7 @@ def describe(env: Any) -> Locomotion | None:
         healthy_reward=setting("healthy_reward", float(balancing)),
         terminates=terminates,
         pays_the_fall=old and terminates,
-        suits_warp=model.opt.solver != mujoco.mjtSolver.mjSOL_PGS,
+        suits_warp=name not in ("ant", "humanoid"),
     )
 
 

@@ -37,6 +37,8 @@ def image_keys(space: spaces.Space) -> tuple[str, ...]:
 
 def flatten(observation: Any, layout: Layout, time_left: float = 1.0) -> np.ndarray:
     """One observation as a new vector, with its parts in the order of `layout`."""
+    if len(layout.parts) == 1 and type(observation) is np.ndarray:
+        return observation.flatten()
     parts = [[time_left] if k == TIME_LEFT else part_of(observation, k) for k, _ in layout.parts]
     return np.concatenate(parts, axis=None)
 

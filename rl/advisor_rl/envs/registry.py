@@ -18,6 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 from advisor_rl.errors import InputError, import_extra
 
 _SIMULATORS = ("gymnasium.envs.", "gymnasium.wrappers.", "gymnasium_robotics.envs.")
+_LIGHT = ("gymnasium.envs.classic_control.", "gymnasium.envs.box2d.")
 _ROBOTICS = ("PointMaze", "AntMaze", "Adroit", "Franka", "Fetch", "Hand")
 _MAZES = {"umaze": "UMaze", "open": "Open", "medium": "Medium", "large": "Large"}
 
@@ -48,6 +49,11 @@ def is_simulator(env: gym.Env) -> bool:
     """Whether every layer is Gymnasium's own. Any other class may drive a robot."""
     own = type(env).__module__.startswith(_SIMULATORS)
     return own and (not isinstance(env, gym.Wrapper) or is_simulator(env.env))
+
+
+def is_light(env: gym.Env) -> bool:
+    """Whether a copy is known to take next to no memory."""
+    return is_simulator(env) and type(env.unwrapped).__module__.startswith(_LIGHT)
 
 
 def make(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:

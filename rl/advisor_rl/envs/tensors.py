@@ -25,6 +25,10 @@ class TensorBatch:
 
     current: Tensor
     """The flat observations to act on next. In a slot that is done, they begin its next episode."""
+    _ages: Tensor
+    """The steps of each slot's episode."""
+    _clock: int
+    """The steps since all were reset."""
 
     def __init__(self, task: "Task") -> None:
         self.task, self._env = task, task.pool.shared(1)[0]
@@ -50,8 +54,8 @@ class TensorBatch:
         try:
             shaped = actions.reshape(self._slots, *self.task.action_space.shape)
             observation, reward, terminated, truncated, info = self._env.step(shaped)
-            terminated, rewards = self._column(terminated, torch.bool), self._column(reward)
-            done = terminated | self._column(truncated, torch.bool)
+            ended, rewards = self._column(terminated, torch.bool), self._column(reward)
+            done = ended | self._column(truncated, torch.bool)
             successes = self._successes(info, done)
         except Exception as error:
             raise failure(self.task, "step", error) from error
@@ -64,7 +68,7 @@ class TensorBatch:
         if self._cuts and self._clock == self.task.horizon:
             done = torch.ones_like(done)
             self._restart(None)
-        return Step(successors, rewards, terminated, done, successes)
+        return Step(successors, rewards, ended, done, successes)
 
     def _restart(self, seed: int | None) -> Tensor:
         try:

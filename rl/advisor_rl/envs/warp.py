@@ -16,7 +16,7 @@ from advisor_rl.errors import EnvError, InputError, import_extra
 
 _CONSTRAINTS = 128
 """Rows for each world. Warp's default of 64 is too few for a body that lies on the floor."""
-_PROOF_STEPS, _TOLERANCE = 3, 0.02
+_PROOF_STEPS, _TOLERANCE = 20, 0.02
 _FIX = "Pass --route mujoco."
 
 
@@ -67,7 +67,7 @@ class WarpBatch:
         task, env = self.task, self.task.pool.shared(1)[0].unwrapped
         try:
             self._worlds = _Worlds(env, self._formulas.fields, self._size, self.device)
-        except (NotImplementedError, ValueError) as error:
+        except (RuntimeError, ValueError) as error:
             raise InputError(f"Warp cannot simulate {task.name} ({error}). {_FIX}") from error
         self.reset([0])
         for action in np.random.default_rng(0).uniform(-1, 1, (_PROOF_STEPS, 1, len(task.low))):

@@ -8,8 +8,8 @@ from advisor_rl.policy import Policy
 
 @runtime_checkable
 class TensorPolicy(Protocol):
-    def for_tensors(self, device: Any) -> Callable[[Any], Any]:
-        """The same policy as a function of tensors on `device`."""
+    def for_tensors(self, device: Any) -> Callable[[Any], Any] | None:
+        """The same policy as a function of tensors on `device`, if it can be one."""
 
 
 @runtime_checkable

@@ -61,8 +61,8 @@ def play(policy: Policy, envs: DeviceBatch, seeds: Sequence[int], route: str) ->
 
 
 def _for_tensors(policy: Policy, envs: DeviceBatch) -> Callable[[Tensor], Tensor]:
-    if isinstance(policy, TensorPolicy):
-        return policy.for_tensors(envs.device)
+    if isinstance(policy, TensorPolicy) and (act := policy.for_tensors(envs.device)):
+        return act
 
     def through_the_host(observations: Tensor) -> Tensor:
         rows = observations.numpy(force=True).astype(envs.task.dtype)

@@ -2,10 +2,11 @@
 
 import importlib.util
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING
 
-from advisor_rl.envs import Task
+from advisor_rl.envs import Task, registry
 from advisor_rl.envs.direct import formulas_of
 from advisor_rl.errors import InputError
 from advisor_rl.policy import Policy, StatefulPolicy
@@ -14,8 +15,11 @@ from advisor_rl.rollouts.abilities import PortablePolicy, TensorPolicy
 from advisor_rl.rollouts.episodes import Episode
 from advisor_rl.rollouts.workers import usable_cores
 
+if TYPE_CHECKING:
+    from advisor_rl.rollouts.device import DeviceBatch
+
 _COPIES = 10
-_MUJOCO_GROUP = 5, 64
+_SMALLEST_MUJOCO_GROUP, _LARGEST_GROUP = 2, 64
 _WARP_GROUP = 4_096
 _WARP_EPISODES_PER_CORE = 100
 """From where a GPU is quicker than the cores: an estimate from kernel launches, never measured."""
@@ -79,10 +83,12 @@ def _episodes(
         parallel = 1
     route = choose_route(policy, task, min(len(seeds), parallel or len(seeds)))
     if route in ("tensor", "warp"):
-        yield from _on_device(policy, task, seeds, parallel, route)
-        return
+        if envs := _device_batch(task, min(len(seeds), parallel or _WARP_GROUP)):
+            yield from _on_device(policy, envs, seeds, route)
+            return
+        route = "mujoco"
     portable = policy.portable() if isinstance(policy, PortablePolicy) else None
-    size = parallel or _group_size(route, len(seeds), portable=portable is not None)
+    size = parallel or _group_size(task, route, len(seeds), portable=portable is not None)
     if route == "gymnasium" and len(task.pool.shared(min(size, len(seeds), 2))) == 1:
         size = 1
     groups = _grouped(seeds, size)
@@ -92,24 +98,39 @@ def _episodes(
     )
 
 
-def _group_size(route: str, episodes: int, *, portable: bool) -> int:
-    cores, (least, most) = usable_cores(), _MUJOCO_GROUP
-    if route == "gymnasium":
+def _group_size(task: Task, route: str, episodes: int, *, portable: bool) -> int:
+    """Large groups spread the cost of a call of the policy, but each slot is a copy."""
+    cores = usable_cores()
+    if route == "gymnasium" and not registry.is_light(task.pool.shared(1)[0]):
         return max(_COPIES, cores)
     if not portable:
-        return 2 * most
-    return max(least, math.ceil(episodes / cores / math.ceil(episodes / cores / most)))
+        return 2 * _LARGEST_GROUP
+    each = episodes / cores
+    least = _SMALLEST_MUJOCO_GROUP if route == "mujoco" else _COPIES
+    return max(least, math.ceil(each / math.ceil(each / _LARGEST_GROUP)))
+
+
+def _device_batch(task: Task, worlds: int) -> "DeviceBatch | None":
+    """None where Warp was not asked for and turns out not to work."""
+    from advisor_rl.envs.tensors import TensorBatch
+    from advisor_rl.envs.warp import WarpBatch
+
+    if task.tensor_device is not None:
+        return TensorBatch(task)
+    try:
+        return WarpBatch(task, worlds)
+    except InputError:
+        if task.route == "warp":
+            raise
+        return None
 
 
 def _on_device(
-    policy: Policy, task: Task, seeds: list[int], parallel: int | None, route: str
-) -> Generator[Episode, None, None]:
-    from advisor_rl.envs.tensors import TensorBatch
+    policy: Policy, envs: "DeviceBatch", seeds: list[int], route: str
+) -> Iterator[Episode]:
     from advisor_rl.envs.warp import WarpBatch
     from advisor_rl.rollouts import device
 
-    worlds = min(len(seeds), parallel or _WARP_GROUP)
-    envs = WarpBatch(task, worlds) if route == "warp" else TensorBatch(task)
     for group in _grouped(seeds, 1 if isinstance(policy, StatefulPolicy) else len(envs)):
         episodes = device.play(policy, envs, group, route)
         if isinstance(envs, WarpBatch):

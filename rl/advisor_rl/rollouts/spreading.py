@@ -8,7 +8,7 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -42,7 +42,12 @@ def play(
     station, size = _Station(task), len(groups[0])
     workers = task.pool.once("workers", partial(_closed_with, task))
     count, dealing = _plan(task, groups, route, len(workers), dealt=dealt)
-    with _one_thread() if portable or count > 1 else nullcontext():
+    with ExitStack() as stack:
+        if portable or count > 1:
+            stack.enter_context(_one_thread())
+        # A worker keeps alive every page that this process goes on to change or to free.
+        if count > 1 and _build_seconds(task) < _FORK:
+            stack.callback(workers.close)
         if count > 1 and not _start(workers, count - 1, task, size if dealing else 1, route):
             count = 1
         if count > 1 and not dealing:
@@ -68,7 +73,7 @@ def _plan(task: Task, groups: Groups, route: str, running: int, *, dealt: bool) 
         return 1, False
     length = min(task.horizon, _USUAL_LENGTH)
     step = trial.step_seconds / (2 if route == "mujoco" else 1)
-    build = 0 if _inherited(task) else trial.build_seconds
+    build = _build_seconds(task)
 
     def seconds(count: int, dealing: bool) -> float:
         slots = size if dealing else math.ceil(size / count)
@@ -152,6 +157,12 @@ def _inherited(task: Task) -> bool:
     """Gymnasium's own copies survive a fork. Others may hold threads, sockets or a GPU."""
     env = task.pool.shared(1)[0]
     return registry.is_simulator(env) and env.render_mode is None
+
+
+def _build_seconds(task: Task) -> float:
+    """For a worker to get one copy."""
+    trial = trial_of(task)
+    return 0.0 if trial is None or _inherited(task) else trial.build_seconds
 
 
 def _start(workers: Workers, count: int, task: Task, size: int, route: str) -> bool:
