@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import advisor
-from advisor.cli import app
+from advisor.cli import app, diagnosis_view, terminal
 from advisor.report import canvas, plots
 from advisor.report.outcome import outcome_of
 from advisor.report.sources import read_source
@@ -162,6 +162,17 @@ def test_markup_stays_text_in_the_terminal(tmp_path):
     ):
         output = run(*words).output
         assert SHOWN in output and "\x1b" not in output
+
+
+def test_markup_stays_text_on_a_colour_terminal(tmp_path, monkeypatch, capfd):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "200"}.items():
+        monkeypatch.setenv(name, value)
+    stored = json.loads((marked_up_run(tmp_path) / "diagnosis.json").read_text())
+    terminal.show(diagnosis_view.full(advisor.Diagnosis.from_dict(stored | {"recipe": MARKUP})))
+    with terminal.working() as on_progress:
+        on_progress(advisor.Progress("Fine-tuning", 1, 2, detail=MARKUP))
+    for output in capfd.readouterr():
+        assert SHOWN in output and "\x1b[" in output and "\u202e" not in output
 
 
 def test_only_a_report_is_ever_replaced():

@@ -23,7 +23,8 @@ _POINTS = 150
 
 def plot(width: float, height: float, *, left: float = 0.6, right: float = 0.2) -> Axes:
     """Sizes are in inches. Fixed margins halve the time that a layout engine would take."""
-    figure = Figure((width, height), frameon=False, layout="none")
+    figure = Figure((width, height), frameon=False)
+    figure.set_layout_engine("none")
     box = left / width, 0.28 / height, 1 - (left + right) / width, 1 - 0.38 / height
     axes = figure.add_axes(box, facecolor="none", axisbelow=True)
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -50,7 +51,7 @@ def tick(value: float) -> str:
 
 
 def label(axes: Axes, text: str, at: tuple[float, float], colour: str, **placing: Any) -> None:
-    placing = {"xytext": (0, 0), "fontsize": 8.5, "va": "center"} | placing
+    placing = {"xytext": (0, 0), "fontsize": 8.5, "va": "center", **placing}
     axes.annotate(
         text, at, textcoords="offset points", color=colour, annotation_clip=False, **placing
     )

@@ -69,7 +69,7 @@ def outcome_of(source: Source) -> Outcome:
         curve=curve,
         scale=scale,
         env=env,
-        inputs=[(label, named[role]) for role, label in roles.items() if named.get(role)],
+        inputs=[(label, str(named[role])) for role, label in roles.items() if named.get(role)],
     )
 
 
@@ -121,9 +121,10 @@ def _facts(source: Source, curve: Curve | None, scale: float) -> Iterator[Fact]:
     show = partial(wording.number, scale=scale)
     policy, data = wording.SIDES[d.metric] if d else ("J(π0)", "")
     if d:
+        played, logged = wording.bases(d)
         start = curve.means[0] if curve else d.policy.mean
-        yield Fact("Starting policy", show(start), f"{policy}, {wording.basis(d.policy)}")
-        yield Fact("Dataset", show(d.dataset.mean), f"{data}, {wording.basis(d.dataset)}")
+        yield Fact("Starting policy", show(start), f"{policy}, {played}")
+        yield Fact("Dataset", show(d.dataset.mean), f"{data}, {logged}")
     elif curve:
         yield Fact("Starting policy", show(curve.means[0]), policy)
     if d and not settings:

@@ -1,7 +1,7 @@
 """The plots, each as the `src` of an <img>."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -58,7 +58,7 @@ def gap(d: Diagnosis) -> str:
         chosen = name.lower() == d.regime
         at, weight = ((i - 1) * 0.96 * reach, 0.88), "bold" if chosen else "normal"
         canvas.label(axes, name, at, INK if chosen else MUTED, ha=align, fontweight=weight)
-    axes.vlines(edges[1:3], 0, 0.78, color=MUTED, linewidth=0.8, linestyles=[_DASHES])
+    axes.vlines(edges[1:3], 0, 0.78, color=MUTED, linewidth=0.8, linestyles=_DASHES)
     tested = np.clip(d.tested_interval, low, high)
     axes.plot(d.interval, [0.42] * 2, "|-", color=INK, linewidth=1.1, markersize=9)
     axes.plot(tested, [0.42] * 2, color=INK, linewidth=4.5, solid_capstyle="butt")
@@ -135,14 +135,14 @@ def _terms(axes: Axes, curve: Curve, inch: float) -> None:
     worst = terms.prior + terms.stability
     for level in worst, terms.best:
         axes.axhline(level, color=MUTED, linewidth=0.5, linestyle=":", zorder=1)
-    low, high = axes.get_ylim()
+    low, high = axes.set_ylim(axes.get_ylim())
     for name, start, end, colour, x in (
         ("stability", terms.prior, worst, LOSS, 1 + 0.12 * inch),
         ("plasticity", worst, terms.best, GAIN, 1 + 0.39 * inch),
     ):
         head = "_" if abs(end - start) < 0.03 * (high - low) else "v" if end < start else "^"
-        style = {"color": colour, "transform": place, "clip_on": False, "scaley": False}
-        axes.plot([x, x], [start, end], linewidth=1.8, scalex=False, **style)
-        axes.plot([x], [end], head, ms=6, scalex=False, **style)
+        style: dict[str, Any] = {"color": colour, "transform": place, "clip_on": False}
+        axes.plot([x, x], [start, end], linewidth=1.8, **style)
+        axes.plot([x], [end], head, ms=6, **style)
         middle = np.clip((start + end) / 2, low + 0.13 * (high - low), high - 0.13 * (high - low))
         canvas.label(axes, name, (x, middle), colour, xycoords=place, xytext=(4, 0), rotation=90)

@@ -10,7 +10,6 @@ from advisor.metrics import Metric
 
 if TYPE_CHECKING:
     from advisor.diagnosis import Diagnosis
-    from advisor_evaluation import Sample
 
 MEANINGS = {
     "superior": "the policy is better than its data",
@@ -42,18 +41,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def basis(sample: "Sample") -> str:
-    """A mean that the user gave counts as one episode."""
-    return f"over {sample.episodes:,} episodes" if sample.episodes > 1 else "from one value"
+def bases(d: "Diagnosis") -> tuple[str, str]:
+    """What each mean rests on. A J(π_D) that the user gave is recorded as one episode."""
+    played, logged = (f"over {counted(s.episodes, 'episode')}" for s in (d.policy, d.dataset))
+    return played, logged if d.dataset.episodes > 1 else "from one value"
 
 
 def sides(d: "Diagnosis") -> list[str]:
     """The policy's sample and the dataset's."""
-    show = partial(number, scale=d.score_range.span)
-    return [
-        f"{show(sample.mean)} ± {show(sample.sd)} {basis(sample)}"
-        for sample in (d.policy, d.dataset)
-    ]
+    show, samples = partial(number, scale=d.score_range.span), (d.policy, d.dataset)
+    return [f"{show(s.mean)} ± {show(s.sd)} {n}" for s, n in zip(samples, bases(d), strict=True)]
 
 
 def gap(d: "Diagnosis") -> str:
