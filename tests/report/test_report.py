@@ -96,6 +96,9 @@ def test_an_interrupted_run_shows_what_it_has(tmp_path):
     metrics.write_text(metrics.read_text()[:-30])
     text = Page(advisor.write_report(folder)).text
     assert "has not finished" in text and "Latest -1,346.1 at step 400" in text
+    assert "damaged" not in text
+    log(folder, {"event": "episode", "step": 900, "episode_return": 0})
+    assert "leave out 1 damaged line" in Page(advisor.write_report(folder)).text
     metrics.unlink()
     assert "step 0 of 800" in Page(advisor.write_report(folder)).text
 

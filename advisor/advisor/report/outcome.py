@@ -106,6 +106,8 @@ def _alerts(source: Source) -> Iterator[str]:
             f"The log ends at step {source.log.step:,} of {settings['steps']:,}: the run was "
             "interrupted, or is still going."
         )
+    if count := source.log.unreadable:
+        yield f"The plots leave out {wording.counted(count, 'damaged line')} of metrics.jsonl."
     if reason := summary.get("stopped"):
         yield f"The run stopped early, {_STOPS.get(reason, f'for this reason: {reason}')}."
     if summary.get("delivered") == "initial":

@@ -31,6 +31,8 @@ class Log:
     marks: list[tuple[str, int]] = field(default_factory=list)
     step: int = 0
     seconds: float | None = None
+    unreadable: int = 0
+    """Lines that are not JSON, apart from a last one that is unfinished."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,13 +132,14 @@ def _read_json(path: Path, kind: str) -> Any:
 
 
 def _read_log(path: Path) -> Log:
-    evaluations, marks, step, seconds = [], [], 0, None
+    evaluations, marks, step, seconds, unreadable = [], [], 0, None, 0
     series: dict[str, list[float]] = defaultdict(list)
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for line in lines:
             try:
                 entry = json.loads(line)
-            except ValueError:  # torn by a kill, or being written now
+            except ValueError:
+                unreadable += line.endswith("\n") and not line.isspace()
                 continue
             event = entry.get("event")
             if event == "evaluation":
@@ -152,4 +155,11 @@ def _read_log(path: Path) -> Log:
                 continue
             step, seconds = max(step, entry["step"]), entry.get("seconds", seconds)
     arrays = {key: np.array(values, float).reshape(-1, 2).T for key, values in series.items()}
-    return Log(evaluations=evaluations, series=arrays, marks=marks, step=step, seconds=seconds)
+    return Log(
+        evaluations=evaluations,
+        series=arrays,
+        marks=marks,
+        step=step,
+        seconds=seconds,
+        unreadable=unreadable,
+    )
