@@ -13,6 +13,13 @@ def pytest_runtest_setup(item):
             pytest.skip("there is no GPU")
 
 
+@pytest.fixture(autouse=True)
+def _no_report(request, monkeypatch):
+    """Drawing one takes longer than most runs here, so only marked tests have runs write it."""
+    if not request.node.get_closest_marker("reports"):
+        monkeypatch.setattr("advisor.folders.write_report", lambda folder: None)
+
+
 @pytest.fixture(scope="session")
 def real():
     """The folder of public checkpoints and datasets, which is kept beside the checkout."""

@@ -14,12 +14,19 @@ if TYPE_CHECKING:
     from advisor.diagnosis import diagnose_returns as diagnose_returns
     from advisor.exporting import export as export
     from advisor.finetuning import finetune as finetune
+    from advisor.forecasting import Forecast as Forecast
+    from advisor.forecasting import forecast as forecast
     from advisor.inputs import load_checkpoint as load_checkpoint
-    from advisor.pretraining import Pretrained as Pretrained
+    from advisor.offline_run import Pretrained as Pretrained
     from advisor.pretraining import pretrain as pretrain
     from advisor.progress import Progress as Progress
+    from advisor.resuming import resume as resume
+    from advisor.runs import Point as Point
     from advisor.runs import Run as Run
     from advisor.trials import read_returns as read_returns
+    from advisor.tuning.opening import open_tuner as open_tuner
+    from advisor.tuning.opening import reopen_tuner as reopen_tuner
+    from advisor.tuning.tuner import Tuner as Tuner
     from advisor_evaluation import Regime as Regime
     from advisor_rl.checkpoints import Checkpoint as Checkpoint
     from advisor_rl.data import Dataset as Dataset
@@ -40,9 +47,14 @@ _HOMES = {
     "advisor.diagnosis": ["Diagnosis", "diagnose_returns"],
     "advisor.exporting": ["export"],
     "advisor.finetuning": ["finetune"],
-    "advisor.pretraining": ["Pretrained", "pretrain"],
+    "advisor.offline_run": ["Pretrained"],
+    "advisor.pretraining": ["pretrain"],
     "advisor.progress": ["Progress"],
-    "advisor.runs": ["Run"],
+    "advisor.forecasting": ["Forecast", "forecast"],
+    "advisor.resuming": ["resume"],
+    "advisor.runs": ["Point", "Run"],
+    "advisor.tuning.opening": ["open_tuner", "reopen_tuner"],
+    "advisor.tuning.tuner": ["Tuner"],
     "advisor.inputs": ["load_checkpoint"],
     "advisor.trials": ["read_returns"],
     "advisor_evaluation": ["Regime"],

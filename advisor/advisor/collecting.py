@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from advisor.folders import require_unused
 from advisor.load_check import choose_reading
 from advisor.options import Options
 from advisor.progress import Progress
-from advisor.runs import require_unused
 from advisor.setting import Setting, open_setting
 from advisor_rl.data import Dataset, write_minari
 from advisor_rl.envs import Task

@@ -2,26 +2,31 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from advisor import provenance
 from advisor.diagnosing import Examination
 from advisor.diagnosis import Diagnosis
+from advisor.folders import RunFolder, require_unused
 from advisor.load_check import choose_reading
 from advisor.metrics import require_return
-from advisor.options import Options, at_least
-from advisor.recipes import find_recipe
-from advisor.runs import Run, require_unused
+from advisor.options import Options
+from advisor.runs import Run
 from advisor.score_ranges import NoScoreRangeError
-from advisor.setting import Setting, open_setting
-from advisor.trainer import Plan, Trainer
-from advisor_rl.envs import Task
-from advisor_rl.envs.observations import image_keys
+from advisor.setting import open_setting
+from advisor.tuning.driving import drive
+from advisor.tuning.plan import Training
+from advisor.tuning.preparing import Preparation, refuse_images, require_data
 from advisor_rl.errors import InputError, NoVerdictError
-from advisor_rl.recipe import Recipe
+
+BUDGETED_EPISODES = 10
+"""A diagnosis under a budget plays a fixed sample, as a sequential one may take 100 episodes."""
 
 
 def finetune(
@@ -29,70 +34,70 @@ def finetune(
     data: Any = None,
     env: Any = None,
     *,
-    steps: int,
     out: str | os.PathLike[str],
-    recipe: str | os.PathLike[str] | Recipe = "auto",
-    update_ratio: int | None = None,
-    critics: int | None = None,
-    eval_every: int | None = None,
-    eval_episodes: int | None = None,
-    compile: bool | None = None,
     **options: Any,
 ) -> Run:
-    """Fine-tune a policy online for `steps` steps, and keep the results in the new folder `out`.
+    """Fine-tune a policy online, and keep the results in the new folder `out`.
 
     Args:
-        checkpoint, data, env, **options: as for `diagnose`.
-        recipe: "auto" for the diagnosis's recommendation, a name, a TOML file or a `Recipe`.
-        update_ratio, critics: replace the recipe's.
-        eval_every, eval_episodes: by default 20 evaluations of 10 episodes in a simulator, and 5
-            of 5 elsewhere, at least two horizons apart.
-        compile: None compiles the update where the run is long enough to gain from it.
+        checkpoint, data, env: as for `diagnose`.
+        **options: `steps` or `budget`, `recipe`, the other fields of
+            `advisor.tuning.plan.Training`, and `diagnose`'s options.
 
     Raises:
         NoVerdictError: the recipe is "auto" and there is no verdict to base it on.
     """
-    began = time.perf_counter()
-    require_return(
-        options.pop("metric", "return"), options.pop("dense_reward", None), "Fine-tuning"
-    )
-    steps = at_least(1, "steps", steps)
-    eval_every = at_least(1, "eval_every", eval_every)
-    eval_episodes = at_least(1, "eval_episodes", eval_episodes)
-    changes = {"update_ratio": update_ratio, "critics": critics}
-    changes = {name: at_least(1, name, n) for name, n in changes.items() if n is not None}
+    folder = RunFolder(Path(out), time.perf_counter())
+    training = Training.take(options)
+    require_unused(folder.path)
+    with prepared(checkpoint, data, env, training, options) as preparation:
+        asked = {"data": data, "env": env, **options, **training.asked(), "out": out}
+        record = {
+            "files": provenance.fingerprints(checkpoint=checkpoint, data=data),
+            "command": provenance.command(["finetune", checkpoint], asked),
+        }
+        with preparation.begun(folder, record) as course:
+            return drive(course, preparation.setting.task, preparation.setting.options)
 
-    def resolved(choice: str | os.PathLike[str] | Recipe) -> Recipe:
-        return replace(find_recipe(choice, steps), **changes)  # type: ignore[arg-type]
 
-    auto = recipe == "auto"
-    if resolved("replay" if auto else recipe).replay != "none" and data is None:
-        raise InputError(f"{'--auto' if auto else 'The recipe'} needs the dataset. Pass --data.")
-    require_unused(Path(out))
+@contextmanager
+def prepared(
+    checkpoint: Any,
+    data: Any,
+    env: Any,
+    training: Training,
+    options: dict[str, Any],
+    *,
+    rehearsal: bool = False,
+) -> Iterator[Preparation]:
+    """Diagnose, and set up the recipe."""
+    metric, dense_reward = options.pop("metric", "return"), options.pop("dense_reward", None)
+    require_return(metric, dense_reward, "Fine-tuning")
+    require_data(training, data)
     given = Options(env=env, **options)
+    if training.budget is not None and given.episodes is None:
+        given = replace(given, episodes=BUDGETED_EPISODES)
     with torch.inference_mode(False), open_setting(checkpoint, data, given) as setting:
         refuse_images(setting.task)
+        training.steps_for(setting.task, given.episodes or 0)
+        if training.budget is not None and setting.checkpoint.actor is None:
+            raise InputError(
+                f"{setting.checkpoint.name} must be distilled first, in a number of steps that no "
+                "budget can foresee. Pass --steps in place of --budget."
+            )
         examination = Examination(choose_reading(setting))
-        diagnosis, notes = _diagnosis(examination, required=auto)
-        task = examination.setting.task
-        plan = Plan(
-            recipe=resolved(diagnosis.recommendation.recipe if diagnosis and auto else recipe),
-            steps=steps,
-            eval_every=eval_every or max(steps // (20 if task.simulator else 5), 2 * task.horizon),
-            eval_episodes=eval_episodes or (10 if task.simulator else 5),
-            compile=compile,
-        )
-        if plan.recipe.replay != "none":
-            _refuse_unlabelled(examination.setting, diagnosis)
+        diagnosis, notes = _diagnosis(examination, required=training.auto)
         if not examination.episodes:
-            examination.play(plan.eval_episodes)
-        trainer = Trainer(examination.setting, plan, examination.episodes, notes)
-        return trainer.run(Path(out), diagnosis, began)
+            examination.play(training.episodes_for(setting.task))
+        played = examination.episodes
+        yield Preparation(
+            examination.setting, training, diagnosis, played, notes, rehearsal=rehearsal
+        )
 
 
 def _diagnosis(examination: Examination, *, required: bool) -> tuple[Diagnosis | None, list[str]]:
     """A missing verdict stops `auto`, but not a recipe that the user chose."""
-    setting: Setting = examination.setting
+    setting = examination.setting
     if setting.dataset is None and setting.options.data_return is None:
         return None, []
     try:
@@ -101,23 +106,3 @@ def _diagnosis(examination: Examination, *, required: bool) -> tuple[Diagnosis |
         if required:
             raise
         return None, [f"There is no diagnosis. {error}"]
-
-
-def _refuse_unlabelled(setting: Setting, diagnosis: Diagnosis | None) -> None:
-    """Zeros in place of rewards would teach the critics that half of every batch pays nothing."""
-    dataset = setting.dataset
-    if dataset is None or dataset.rewards is None or dataset.rewards.any():
-        return
-    if diagnosis is None or diagnosis.dataset.mean != 0:
-        raise InputError(
-            f"Every reward in {dataset.name} is zero, and the recipe would train on them. Compute "
-            "them with --reward module:function, or pass --data-return 0 if they are true."
-        )
-
-
-def refuse_images(task: Task) -> None:
-    if images := [key for key in image_keys(task.observation_space) if key in task.layout.keys]:
-        raise InputError(
-            f"{task.name} gives images ({images[0] or 'its observation'}), and training takes "
-            "state vectors only. Wrap it in a frozen encoder, or pass --observation-keys."
-        )

@@ -1,26 +1,27 @@
 """Pretraining: a first policy from a dataset alone, saved as a checkpoint."""
 
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from advisor import comparability
-from advisor.finetuning import refuse_images
+from advisor import comparability, provenance
+from advisor.acceleration import compile_if_worthwhile
+from advisor.folders import SAVE_EVERY, RunFolder, check_recording, require_unused
 from advisor.inputs import dataset_from
+from advisor.offline_run import OfflineRun, Pretrained, Schooling
 from advisor.options import Options, at_least
 from advisor.progress import Progress
-from advisor.runs import RunFolder, require_unused
+from advisor.recipes import changed
 from advisor.setting import open_data_task
-from advisor.trainer import compile_if_worthwhile
+from advisor.tuning.preparing import refuse_images
 from advisor_rl.actor import ActionScale, Head
-from advisor_rl.checkpoints import Checkpoint, facts, load_checkpoint
+from advisor_rl.checkpoints import Checkpoint, facts
 from advisor_rl.data import Dataset
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
@@ -28,34 +29,12 @@ from advisor_rl.errors import InputError
 from advisor_rl.offline.cloning import Cloner, fresh_actor
 from advisor_rl.offline.learners import offline_learner
 from advisor_rl.offline.presets import PRESETS, Preset, domain_of
-from advisor_rl.rollouts import Stream, episode_seeds, returns_of, roll_out
-from advisor_rl.training.analysis import Analysis
+from advisor_rl.recipe import Recipe
+from advisor_rl.rollouts import Stream, episode_seeds
 from advisor_rl.training.learner import Learner
+from advisor_rl.training.precision import pick_precision
 
 MAX_LAYERS, MAX_WIDTH = 16, 8192
-
-_EPISODES = 10
-_LOG_EVERY = 250
-_SAVE_EVERY = 5_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Pretrained:
-    folder: Path
-    policy: Checkpoint
-    method: str
-    preset: str
-    steps: int
-    final_return: float | None
-    """The last policy's mean return, or None without a simulator."""
-    compiled: bool
-    seconds: float
-    notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints and summary.json holds."""
-        content = {name: value for name, value in vars(self).items() if name != "policy"}
-        return content | {"folder": str(self.folder)}
 
 
 def pretrain(
@@ -68,7 +47,11 @@ def pretrain(
     preset: str | None = None,
     hidden: Sequence[int] | None = None,
     critics: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     compile: bool | None = None,
+    precision: str = "auto",
+    save_every: float = SAVE_EVERY,
+    tensorboard: bool = False,
     **options: Any,
 ) -> Pretrained:
     """Train a policy on `data` for `steps` updates. The new folder `out` is then a checkpoint.
@@ -81,15 +64,19 @@ def pretrain(
             environment's id.
         hidden: the widths of the actor's and the critics' layers, in place of the preset's.
         critics: the ensemble's size, by default 2.
-        compile: None compiles the update where the run is long enough to gain from it.
+        settings: any of the agent's, in place of the preset's, as in {"actor_lr": 1e-4}.
+        compile, precision, save_every, tensorboard: as for `finetune`.
     """
-    began, folder = time.perf_counter(), Path(out)
+    folder = RunFolder(Path(out))
     steps, critics = at_least(1, "steps", steps), at_least(1, "critics", critics)
     if method not in ("bc", *PRESETS):
         raise InputError(f"There is no method {method}. There are: bc, {', '.join(PRESETS)}.")
     if method == "bc" and critics:
         raise InputError("bc trains no critic. Leave out --critics, or give it to finetune.")
-    require_unused(folder)
+    if method == "bc" and settings:
+        raise InputError("bc has no agent settings. Leave out --set.")
+    check_recording(save_every, tensorboard)
+    require_unused(folder.path)
     given, notes = Options(env=env, **options), list[str]()
     given.on_progress(Progress("Loading"))
     with torch.inference_mode(False), ExitStack() as stack:
@@ -99,31 +86,31 @@ def pretrain(
         sized = _sized(PRESETS["calql" if method == "bc" else method][domain], hidden)
         learner: Cloner | Learner
         if method == "bc":
-            learner, compiled = _cloner(sized, dataset, task, steps, given, notes), False
+            learner = _cloner(sized, dataset, task, steps, precision, given, notes)
         else:
-            learner = _learner(sized, dataset, task, critics or 2, given, notes)
-            compiled = compile_if_worthwhile(learner, steps, compile, given.on_progress, notes)
+            learner = _learner(
+                sized, dataset, task, critics or 2, settings, precision, given, notes
+            )
+        compiled = compile_if_worthwhile(learner.compile, steps, compile, given.on_progress, notes)
         start = replace(learner.checkpoint(), layout=dataset.layout, env=record)
         start = facts.described(start, "pretraining")
-        plan = {"method": method, "preset": domain, "steps": steps, "compiled": compiled}
-        files = RunFolder(folder, plan | _settings(start, dataset, task, given))
+        plan = Schooling(
+            method, domain, steps, compiled, learner.precision, save_every, tensorboard
+        )
+        asked = {"data": data, "env": env, **options, "steps": steps, "preset": preset}
+        asked |= {"hidden": hidden, "critics": critics, "settings": settings, "compile": compile}
+        asked |= {"precision": None if precision == "auto" else precision, "out": out}
+        records = {
+            "files": provenance.fingerprints(data=data),
+            "command": provenance.command(["pretrain", method], asked),
+        }
         for note in notes:
             given.on_progress(Progress("Note", detail=note, lasting=True))
-        _train(learner, start, steps, files, given, notes)
-        policy = load_checkpoint(folder)
-        result = Pretrained(
-            folder=folder,
-            policy=policy,
-            method=method,
-            preset=domain,
-            steps=steps,
-            final_return=_score(policy, task, given) if task and task.simulator else None,
-            compiled=compiled,
-            seconds=time.perf_counter() - began,
-            notes=tuple(notes),
-        )
-    files.write("summary", result.to_dict())
-    return result
+        with folder.created():
+            run = OfflineRun(plan, learner, start, notes, folder, task, given)
+            run.save()
+            folder.begin(plan._asdict() | _settings(start, dataset, task, given) | records)
+            return run.finish()
 
 
 def _open(
@@ -158,6 +145,7 @@ def _cloner(
     dataset: Dataset,
     task: Task | None,
     steps: int,
+    precision: str,
     options: Options,
     notes: list[str],
 ) -> Cloner:
@@ -167,7 +155,9 @@ def _cloner(
     observations, actions = dataset.observations[usable], dataset.actions[usable]
     scale, generator = _action_scale(actions, task, notes), _generator(options)
     actor = fresh_actor(observations, scale, preset.actor_hidden, Head("clip"), generator)
-    return Cloner(actor, observations, actions, steps, generator, pick_device(options.device))
+    device = pick_device(options.device)
+    chosen = pick_precision(precision, device, actor.network.mlp)
+    return Cloner(actor, (observations, actions), steps, generator, device, chosen)
 
 
 def _learner(
@@ -175,6 +165,8 @@ def _learner(
     dataset: Dataset,
     task: Task | None,
     critics: int,
+    settings: Mapping[str, Any] | None,
+    precision: str,
     options: Options,
     notes: list[str],
 ) -> Learner:
@@ -192,9 +184,24 @@ def _learner(
                 "The preset's reward transform was published for other rewards than these, so "
                 f"they are multiplied by {preset.settings.reward_scale:.3g} and not shifted."
             )
+    asked = changed(Recipe("for pretraining", regularize=True), settings or {})
+    if (
+        replace(asked, agent={}) != Recipe(asked.name, regularize=True)
+        or "algorithm" in asked.agent
+    ):
+        raise InputError("Pretraining takes only the agent's settings, and not its algorithm.")
+    preset = replace(preset, settings=replace(preset.settings, **asked.agent))
     scale, device = _action_scale(rows.actions, task, notes), pick_device(options.device)
     generator = _generator(options)
-    return offline_learner(preset, rows, scale, critics=critics, generator=generator, device=device)
+    return offline_learner(
+        preset,
+        rows,
+        scale,
+        critics=critics,
+        generator=generator,
+        device=device,
+        precision=precision,
+    )
 
 
 def _action_scale(actions: np.ndarray, task: Task | None, notes: list[str]) -> ActionScale:
@@ -208,46 +215,6 @@ def _action_scale(actions: np.ndarray, task: Task | None, notes: list[str]) -> A
 
 def _generator(options: Options) -> torch.Generator:
     return torch.Generator().manual_seed(episode_seeds(options.seed, Stream.AGENT, 1)[0])
-
-
-def _train(
-    learner: Cloner | Learner,
-    start: Checkpoint,
-    steps: int,
-    folder: RunFolder,
-    options: Options,
-    notes: list[str],
-) -> None:
-    def save() -> None:
-        learner.metrics()  # raises rather than let a diverged policy be saved
-        now = learner.checkpoint()
-        folder.save("policy", replace(now, layout=start.layout, env=start.env, facts=start.facts))
-
-    analysis = Analysis(learner) if isinstance(learner, Learner) else None
-    try:
-        for step in range(1, steps + 1):
-            learner.update()
-            if step % _SAVE_EVERY == 0 or step == steps:
-                save()
-            if step % _LOG_EVERY == 0 or step in (1, steps):
-                measured = analysis.measure() if analysis else {}
-                folder.log("update", step, **learner.metrics(), **measured)
-                options.on_progress(Progress("Pretraining", step, steps))
-                if analysis and (sentence := analysis.divergence(measured)):
-                    notes.append(f"Step {step:,}: {sentence}")
-                    options.on_progress(Progress("Note", detail=notes[-1], lasting=True))
-    except KeyboardInterrupt as stop:
-        save()
-        stop.add_note(f"The policy so far is saved in {folder.path}.")
-        raise
-
-
-def _score(policy: Checkpoint, task: Task, options: Options) -> float:
-    """On the start states that a diagnosis would use."""
-    options.on_progress(Progress("Rolling out"))
-    seeds = episode_seeds(options.seed, Stream.DIAGNOSIS, options.episodes or _EPISODES)
-    played = roll_out(policy.policy, task, seeds, parallel=options.parallel_envs)
-    return float(returns_of(played).mean())
 
 
 def _settings(

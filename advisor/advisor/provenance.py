@@ -23,6 +23,7 @@ from advisor_rl.errors import InputError
 
 _PACKAGES = "o2o-advisor", "torch", "numpy", "scipy", "gymnasium", "gymnasium-robotics", "mujoco"
 _DEFAULTS = {field.name: field.default for field in fields(Options)} | {"metric": "return"}
+_CALLBACKS = "on_progress", "stop_when"
 
 
 def versions() -> dict[str, str]:
@@ -99,7 +100,7 @@ def command(words: Sequence[Any], options: Mapping[str, Any]) -> str:
     for name, value in options.items():
         default = _DEFAULTS.get(name)
         unchanged = isinstance(value, str | int | float) and value == default
-        if value is not None and not unchanged and not name.startswith("on_"):
+        if value is not None and not unchanged and name not in _CALLBACKS:
             typed += _option(name, value)
     return shlex.join(typed if typed[:1] == ["advisor"] else ["advisor", *typed])
 
@@ -115,6 +116,11 @@ def _option(name: str, value: Any) -> Iterator[str]:
     elif name == "keys":
         for ours, theirs in value.items():
             yield from ("--key", f"{ours}={theirs}")
+    elif name == "settings":
+        for setting, each in value.items():
+            nested = each.items() if isinstance(each, Mapping) else [("", each)]
+            for part, leaf in nested:
+                yield from ("--set", f"{setting}.{part}".rstrip(".") + f"={json.dumps(leaf)}")
     elif name == "score_range":
         yield from (flag, *map(_word, value))
     elif name in ("observation_keys", "hidden") and not isinstance(value, str):

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,11 @@ from typing import Any
 from advisor_rl.errors import InputError
 from advisor_rl.files import read_head
 from advisor_rl.recipe import Recipe, Reset
+from advisor_rl.settings import AgentSettings
 
 MAX_FILE_BYTES = 64 * 1024
+
+_AGENT_SETTINGS = {field.name for field in fields(AgentSettings)}
 
 _WSRL = {
     "algorithm": "sac",
@@ -62,7 +66,10 @@ def find_recipe(choice: str | os.PathLike[str] | Recipe, steps: int) -> Recipe:
     if isinstance(choice, Recipe):
         return choice
     if choice not in _CATALOGUE and (Path(choice).suffix or os.path.lexists(choice)):
-        return _read(Path(choice), steps)
+        path = Path(choice)
+        table = read_toml(path)  # its settings go over those of the recipe that it names as `base`
+        base = replace(_named(table.pop("base", "minimal"), steps), name=path.stem)
+        return changed(base, table, path)
     return _named(choice, steps)
 
 
@@ -75,29 +82,37 @@ def _named(name: Any, steps: int) -> Recipe:
     return replace(recipe, warmup_steps=min(recipe.warmup_steps, round(share * steps)))
 
 
-def _read(path: Path, steps: int) -> Recipe:
-    """The file's settings, over those of the recipe that it names as `base`."""
+def read_toml(path: Path) -> dict[str, Any]:
     read_head(path)
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES // 1024} KiB, so it is no recipe file.")
+        raise InputError(f"{path} is over {MAX_FILE_BYTES // 1024} KiB, so it holds no settings.")
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8 ({error}). Correct the file.") from error
-    base = replace(_named(table.pop("base", "minimal"), steps), name=path.stem)
-    if isinstance(table.get("agent"), dict):
+
+
+def changed(base: Recipe, settings: Mapping[str, Any], source: object = "--set") -> Recipe:
+    """`settings` are nested as in a recipe file, or dotted. "agent." may be left out."""
+    table: dict[str, Any] = {}
+    for key, value in settings.items():
+        group, dot, name = (f"agent.{key}" if key in _AGENT_SETTINGS else key).partition(".")
+        entry = {name: value} if dot else value
+        merges = isinstance(entry, Mapping) and isinstance(table.get(group), Mapping)
+        table[group] = {**table[group], **entry} if merges else entry
+    if isinstance(table.get("agent"), Mapping):
         table["agent"] = {**base.agent, **table["agent"]}
-    if isinstance(table.get("reset"), dict):
-        table["reset"] = _changed(Reset(), table["reset"], path)
-    recipe = _changed(base, table, path)
+    if isinstance(table.get("reset"), Mapping):
+        table["reset"] = _replaced(base.reset or Reset(), table["reset"], source)
+    recipe = _replaced(base, table, source)
     if "offline_share" in table and recipe.replay in ("none", "append"):
         raise InputError(
-            f'{path} sets offline_share, which needs replay = "separate" or "generated".'
+            f'{source} sets offline_share, which needs replay = "separate" or "generated".'
         )
     return recipe
 
 
-def _changed(original: Any, table: dict[str, Any], path: Path) -> Any:
+def _replaced(original: Any, table: Mapping[str, Any], path: object) -> Any:
     known = [field.name for field in fields(original)]
     if unknown := [name for name in table if name not in known]:
         raise InputError(f"{path} sets {unknown[0]}, which is none of: {', '.join(known)}.")

@@ -56,7 +56,7 @@ def open_setting(checkpoint: Any, data: Any, options: Options) -> Iterator[Setti
     pick_device(options.device)
     loaded = checkpoint_from(checkpoint, options)
     dataset = None if data is None else dataset_from(data, options)
-    with _open_task(loaded.env, dataset, options) as task:
+    with open_recorded_task(loaded.env, dataset, options) as task:
         task = replace(task, layout=_layout(loaded.layout, loaded.name, dataset, task, options))
         if dataset is not None:
             dataset = _fitted(dataset, task)
@@ -66,16 +66,17 @@ def open_setting(checkpoint: Any, data: Any, options: Options) -> Iterator[Setti
 @contextmanager
 def open_data_task(dataset: Dataset, options: Options) -> Iterator[tuple[Dataset, Task]]:
     """The same where there is no policy yet: it will take the parts that were logged."""
-    with _open_task(None, dataset, options) as task:
+    with open_recorded_task(None, dataset, options) as task:
         logged = dataset.layout if set(dataset.layout.parts) < set(task.layout.parts) else None
         task = replace(task, layout=_layout(logged, dataset.name, dataset, task, options))
         yield _fitted(dataset, task), task
 
 
 @contextmanager
-def _open_task(
+def open_recorded_task(
     recorded: EnvRecord | None, dataset: Dataset | None, options: Options
 ) -> Iterator[Task]:
+    """The environment that the options give, or else the one that the files name."""
     env, kwargs = options.env, dict(options.env_kwargs or {})
     if env is None:
         record = (dataset and comparability.environment_of(dataset)) or recorded

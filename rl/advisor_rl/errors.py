@@ -37,3 +37,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs {module}, which is not installed. "
             f"In advisor's source folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+def diverged(name: str) -> TrainingError:
+    return TrainingError(
+        f"Training diverged: the {name} is no longer finite. Check the scale of the rewards and "
+        "observations; the policies saved so far are intact."
+    )

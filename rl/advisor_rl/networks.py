@@ -82,13 +82,13 @@ class Mlp:
         """(batch, input) to (members, batch, output)."""
         last = len(self.sizes) - 2
         *_, x = x.expand(len(weights["0.bias"]), -1, -1), *self.hidden(weights, x)
-        return _linear(x, weights[f"{last}.weight"], weights[f"{last}.bias"])
+        return self.linear(last, x, weights[f"{last}.weight"], weights[f"{last}.bias"])
 
     def hidden(self, weights: Weights, x: Tensor) -> Iterator[Tensor]:
         """What each hidden layer passes on, as (members, batch, units)."""
         x = x.expand(len(weights["0.bias"]), -1, -1)
         for i in range(len(self.sizes) - 2):
-            x = _linear(x, weights[f"{i}.weight"], weights[f"{i}.bias"])
+            x = self.linear(i, x, weights[f"{i}.weight"], weights[f"{i}.bias"])
             if self.layer_norm == "before":
                 x = _layer_norm(x, weights[f"{i}.gain"], weights[f"{i}.shift"])
             x = ACTIVATIONS[self.activation](x)
@@ -96,9 +96,8 @@ class Mlp:
                 x = _layer_norm(x, weights[f"{i}.gain"], weights[f"{i}.shift"])
             yield x
 
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+    def linear(self, layer: int, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
 
 def _layer_norm(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:

@@ -128,6 +128,11 @@ class Recipe:
             },
         )
 
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Recipe":
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**{**fields, "reset": fields["reset"] and Reset(**fields["reset"])})
+
     @property
     def restarts(self) -> bool:
         """Whether it starts from fresh networks, and so warms up with random actions."""

@@ -120,6 +120,7 @@ def _next_command(
 
 app.command()(finetuning.finetune)
 app.command()(pretrain)
+app.command()(finetuning.resume)
 app.command()(report)
 
 

@@ -22,7 +22,7 @@ def _tour(folder: Path) -> None:
         on_progress(Progress("Collecting a dataset"))
         from advisor import demo
         from advisor.cli import diagnosis_view, run_view
-        from advisor.runs import require_unused
+        from advisor.folders import require_unused
 
         require_unused(folder)
         data, agent = demo.write_inputs(folder)

@@ -114,6 +114,21 @@ class PolicyOptions:
     ] = False
 
 
+@dataclass
+class RunOptions:
+    compile: Annotated[
+        bool | None, Option(help="Compile the update. Default: where the run is long enough.")
+    ] = None
+    precision: Annotated[
+        str,
+        Option(metavar="auto|float32|bfloat16", help="Of the update's large matrix products."),
+    ] = "auto"
+    save_every: Annotated[float, Option(help="Seconds between saves for `resume`.")] = 30.0
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Write the metrics for TensorBoard too.")
+    ] = False
+
+
 def sharing(*groups: type) -> Callable[[Command], Command]:
     """Show Typer the groups' fields in place of a command's **options."""
 
@@ -157,7 +172,7 @@ def as_typed(options: Mapping[str, Any]) -> str:
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    groups = EnvOptions, TestOptions, DataOptions, PolicyOptions
+    groups = EnvOptions, TestOptions, DataOptions, PolicyOptions, RunOptions
     defaults = {field.name: field.default for group in groups for field in fields(group)}
     changed = {name: v for name, v in options.items() if v != defaults[name] and v != []}
     return {name: v.value if isinstance(v, StrEnum) else v for name, v in changed.items()}

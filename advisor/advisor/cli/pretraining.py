@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import advisor
-from advisor.cli.parameters import DataOptions, EnvOptions, for_library, sharing
+from advisor.cli.configuration import Changes, Config, settings_of
+from advisor.cli.parameters import DataOptions, EnvOptions, RunOptions, for_library, sharing
 from advisor_rl.errors import InputError
 
 if TYPE_CHECKING:
-    from advisor.pretraining import Pretrained
+    from advisor.offline_run import Pretrained
 
 
-@sharing(EnvOptions, DataOptions)
+@sharing(RunOptions, EnvOptions, DataOptions)
 def pretrain(
+    context: Context,
     method: Annotated[str, Argument(metavar="bc|calql|rebrac")],
     data: Annotated[str, Option("--data", help="A dataset's path or Minari id.")],
     steps: Annotated[int, Option(help="Gradient updates.")],
@@ -27,9 +29,8 @@ def pretrain(
         str | None, Option(metavar="256,256", help="The layers' widths. Default: the preset's.")
     ] = None,
     critics: Annotated[int | None, Option(help="The ensemble's size. Default: 2.")] = None,
-    compile: Annotated[
-        bool | None, Option(help="Compile the update. Default: where the run is long enough.")
-    ] = None,
+    changes: Changes = None,
+    config: Config = None,
     observation_keys: Annotated[
         str | None, Option(metavar="A,B", help="The parts of the observation, in order.")
     ] = None,
@@ -48,12 +49,12 @@ def pretrain(
             preset=preset,
             hidden=None if hidden is None else _widths(hidden),
             critics=critics,
-            compile=compile,
+            settings=settings_of(context, changes),
             observation_keys=observation_keys,
             on_progress=on_progress,
             **for_library(options),
         )
-    terminal.show_json(result.to_dict()) if as_json else _show(result)
+    terminal.show_json(result.to_dict()) if as_json else show_result(result)
 
 
 def _widths(text: str) -> list[int]:
@@ -63,7 +64,7 @@ def _widths(text: str) -> list[int]:
         raise InputError(f"--hidden is {text}. Give whole numbers, as in 256,256.") from None
 
 
-def _show(result: "Pretrained") -> None:
+def show_result(result: "Pretrained") -> None:
     from advisor.cli import layout, terminal
 
     headline = terminal.plain("Pretrained", "bold green") + terminal.plain(

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -70,6 +71,11 @@ def working() -> Iterator[OnProgress]:
         raise stop("Error:", error, 1) from None
     except KeyboardInterrupt as error:
         raise stop("Stopped.", error, 130) from None
+    except SystemExit as error:
+        if error.code != 128 + signal.SIGTERM:
+            raise
+        error.args = ()
+        raise stop("Stopped.", error, 128 + signal.SIGTERM) from None
 
 
 @contextmanager

@@ -59,8 +59,11 @@ class Parameters(NamedTuple):
         self.steps.add_(1)
         self.first.lerp_(gradient, 1 - _BETA1)
         self.second.lerp_(gradient.square(), 1 - _BETA2)
-        spread = self.second.sqrt() * (1 - _BETA2**self.steps).rsqrt() + _EPSILON
-        self.values.sub_(self.lr / (1 - _BETA1**self.steps) * self.first / spread)
+        # Stacked, the two corrections are worked out once. Inductor would do it for each weight.
+        rate, gain = torch.stack(
+            [self.lr / (1 - _BETA1**self.steps), (1 - _BETA2**self.steps).rsqrt()]
+        )
+        self.values.sub_(rate * self.first / (self.second.sqrt() * gain + _EPSILON))
         return value.detach(), extra.detach()
 
     def follow(self) -> None:

@@ -82,8 +82,11 @@ def _file(path: Path) -> Path:
         return path / RUN_POLICY
     if (path / "last.safetensors").exists():
         raise InputError(
-            f"The run in {path} has not finished, so it has delivered no policy. "
-            "Give its last.safetensors or best.safetensors."
+            f"Nothing in {path} beat the policy that the run started from, which is no network and "
+            "so was not saved there. Give that policy, or the run's last.safetensors."
+            if (path / "summary.json").exists()
+            else f"The run in {path} has not finished, so it has delivered no policy. "
+            "Resume it, or give its last.safetensors or best.safetensors."
         )
     zips = sorted(path.glob("*.zip"))
     if len(zips) == 1:

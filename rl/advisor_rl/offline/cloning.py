@@ -1,8 +1,10 @@
 """Behaviour cloning: regressing an actor on logged actions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +15,10 @@ from advisor_rl.agents.parameters import Parameters
 from advisor_rl.checkpoints.checkpoint import Checkpoint
 from advisor_rl.errors import TrainingError
 from advisor_rl.networks import Mlp, Network
+from advisor_rl.training.compiling import compile_step
+from advisor_rl.training.cuda_graphs import graphed
+from advisor_rl.training.precision import Precision, in_precision
+from advisor_rl.training.table import Table
 
 BATCH = 256
 LR = 1e-3
@@ -40,27 +46,45 @@ class Cloner:
     def __init__(
         self,
         actor: Actor,
-        observations: np.ndarray,
-        actions: np.ndarray,
+        examples: tuple[np.ndarray, np.ndarray] | int,
         updates: int,
         generator: torch.Generator,
         device: torch.device = torch.device("cpu"),  # noqa: B008
+        precision: Precision = "float32",
     ) -> None:
-        self._actor, self._mlp, self._generator = actor, actor.network.mlp, generator
-        self._inputs = actor.inputs(observations).to(device)
-        self._targets = self._inputs.new_tensor(actor.action_scale.to_unit(actions).clip(-1, 1))
+        """`examples` are observations and actions, or their number where a saved run has them."""
+        self._actor, self._generator, self._updates = actor, generator, updates
+        self._mlp, self.precision = in_precision(actor.network.mlp, precision), precision
+        widths = [actor.observation_width, actor.action_width]
+        size = examples if isinstance(examples, int) else len(examples[0])
+        self.table = Table(size, 0, sum(widths), device)
+        if not isinstance(examples, int):
+            inputs, targets = self.table.rows.split(widths, dim=1)
+            inputs.copy_(actor.inputs(examples[0]))
+            targets.copy_(torch.from_numpy(actor.action_scale.to_unit(examples[1]).clip(-1, 1)))
+        self._picks = torch.zeros(BATCH, dtype=torch.int64, device=device)
+        self._rows = self.table.rows.new_zeros(BATCH, sum(widths))
         self._parameters = Parameters.fresh(self._mlp.pack(actor.network.weights).to(device), LR)
-        self._done, self._updates, self._latest = 0, updates, self._inputs.new_zeros(())
+        self._fixed: tuple = self._parameters, *self._rows.split(widths, dim=1)
+        self._step: Callable[[], Tensor] = partial(self._descend, *self._fixed)
+        self._replay: Callable[[], Tensor] | None = None
+        self.updated, self._latest = 0, self._rows.new_zeros(())
 
     @property
     def actor(self) -> Actor:
-        weights = self._parameters.snapshot(self._mlp).weights
-        return replace(self._actor, network=Network(self._mlp, weights))
+        mlp = self._actor.network.mlp
+        return replace(self._actor, network=Network(mlp, self._parameters.snapshot(mlp).weights))
+
+    def compile(self) -> None:
+        self._step, self._replay = compile_step(self._descend, self._fixed), None
 
     def update(self) -> None:
-        self._parameters.lr.fill_(LR * (1 + math.cos(math.pi * self._done / self._updates)) / 2)
-        self._latest, _ = self._parameters.descend(self._loss)
-        self._done += 1
+        self._parameters.lr.fill_(LR * (1 + math.cos(math.pi * self.updated / self._updates)) / 2)
+        picks = torch.randint(self.table.fixed, (BATCH,), generator=self._generator)
+        self._picks.copy_(picks, non_blocking=True)
+        self._replay = self._replay or graphed(self._run, self._parameters)
+        self._latest = self._replay()
+        self.updated += 1
 
     def metrics(self) -> dict[str, float]:
         if not math.isfinite(loss := float(self._latest)):
@@ -68,12 +92,33 @@ class Cloner:
         return {"actor_loss": loss}
 
     def checkpoint(self) -> Checkpoint:
+        self.metrics()
         return Checkpoint(self.actor)
 
-    def _loss(self, vector: Tensor) -> tuple[Tensor, Tensor]:
-        rows = torch.randint(len(self._inputs), (BATCH,), generator=self._generator)
-        output = self._mlp(self._mlp.unpack(vector), self._inputs[rows])[0]
-        wanted = self._targets[rows]
-        # Overshooting a bound that the logged action is at costs nothing: both are clipped to it.
-        error = torch.where((wanted.abs() == 1) & (output * wanted > 1), 0, output - wanted)
-        return error.square().mean(), error
+    def dump(self) -> dict[str, Any]:
+        """All that changes as it learns."""
+        return {
+            "weights": list(self._parameters),
+            "updated": self.updated,
+            "metrics": self.metrics(),
+            "rng": self._generator.get_state(),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for tensor, value in zip(self._parameters, saved["weights"], strict=True):
+            tensor.copy_(value.view_as(tensor))
+        self.updated, self._latest = saved["updated"], torch.tensor(saved["metrics"]["actor_loss"])
+        self._generator.set_state(saved["rng"])
+
+    def _run(self) -> Tensor:
+        torch.index_select(self.table.rows, 0, self._picks, out=self._rows)
+        return self._step()
+
+    def _descend(self, parameters: Parameters, inputs: Tensor, wanted: Tensor) -> Tensor:
+        def loss(vector: Tensor) -> tuple[Tensor, Tensor]:
+            output = self._mlp(self._mlp.unpack(vector), inputs)[0]
+            # Overshooting a bound that the logged action is at costs nothing: both are clipped.
+            error = torch.where((wanted.abs() == 1) & (output * wanted > 1), 0, output - wanted)
+            return error.square().mean(), error
+
+        return parameters.descend(loss)[0]

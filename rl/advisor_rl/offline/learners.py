@@ -11,8 +11,11 @@ from advisor_rl.offline.presets import Preset
 from advisor_rl.recipe import Recipe
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.learner import Learner
+from advisor_rl.training.precision import pick_precision
 from advisor_rl.training.returns import returns_to_go
 from advisor_rl.training.start import Start
+
+RECIPE = Recipe("pretraining", regularize=True, replay="separate", offline_share=1.0)
 
 
 def offline_learner(
@@ -23,11 +26,9 @@ def offline_learner(
     critics: int,
     generator: torch.Generator,
     device: torch.device,
+    precision: str = "float32",
 ) -> Learner:
     """Fresh networks. The critics' LayerNorm sits where each method's authors put it."""
-    recipe = Recipe(
-        "pretraining", regularize=True, replay="separate", offline_share=1.0, critics=critics
-    )
     sac = preset.settings.algorithm == "sac"
     head = Head(stochastic=sac)
     actor = fresh_actor(rows.observations, scale, preset.actor_hidden, head, generator)
@@ -42,7 +43,8 @@ def offline_learner(
     bounds = scale.to_env(np.array([[-1], [1]])).astype(np.float32)
     rows = rows._replace(actions=rows.actions.clip(*bounds))
     seed = int(torch.randint(2**62, (), generator=generator))
-    return Learner(start, recipe, rows, steps=1, seed=seed, device=device)
+    chosen = pick_precision(precision, device, actor.network.mlp, mlp)
+    return Learner(start, RECIPE, rows, steps=0, seed=seed, device=device, precision=chosen)
 
 
 def _first_value(rows: Transitions, settings: AgentSettings) -> float:

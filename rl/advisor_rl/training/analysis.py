@@ -1,5 +1,7 @@
 """The mechanistic analysis: how well the critics fit offline and online data, and if Q diverges."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -15,6 +17,12 @@ class Analysis:
         self._learner = learner
         self._first: dict[str, float] = {}
         self._diverged = False
+
+    def dump(self) -> dict[str, Any]:
+        return {"first": self._first, "diverged": self._diverged}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._first, self._diverged = saved["first"], saved["diverged"]
 
     def measure(self) -> dict[str, float]:
         """The TD loss and the mean Q, always on the same offline rows and on new online ones."""

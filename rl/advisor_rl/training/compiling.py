@@ -7,17 +7,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_structure, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from advisor_rl.agents.agent import Metrics
+_OPTIONS = {
+    "size_asserts": False,  # the shapes never change
+    "alignment_asserts": False,
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
+}
 
-Step = Callable[..., Metrics]
+_SHORT_SUM = 32
+"""Up to here a loop that fuses with its neighbours beats a call into oneDNN."""
 
-_OPTIONS = {"size_asserts": False, "alignment_asserts": False}  # the shapes never change
 
-
-def compile_step(step: Step, *example: Any) -> Step:
-    """`step` for arguments shaped like `example`, which is left unchanged.
+def compile_step(
+    step: Callable[..., Any], fixed: tuple, *example: Tensor, one_thread: bool = False
+) -> Callable[..., Any]:
+    """`partial(step, *fixed)`, for arguments shaped like `example`. Compiling changes neither.
 
     Tracing records autograd's work as plain operations, which `torch.compile` cannot do. The graph
     goes straight to its backend, Inductor: it needs no guards, and meets no recompilation limit.
@@ -25,22 +30,24 @@ def compile_step(step: Step, *example: Any) -> Step:
     from torch import _inductor as inductor  # these two take a second to import
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    structure = tree_structure(example)
-    scratch: list[Any] = [_scratch(leaf) for leaf in _leaves(example)]
+    leaves, structure = tree_flatten((*fixed, *example))
+    bound = leaves[: len(leaves) - len(example)]
+    scratch: list[Any] = [_scratch(leaf) for leaf in leaves]
 
-    def flat_step(*leaves: Tensor) -> Metrics:
+    def flat_step(*leaves: Tensor) -> Any:
         return step(*tree_unflatten(list(leaves), structure))
 
     on_cpu = scratch[0].device.type == "cpu" and torch.backends.mkldnn.is_available()
     aten = torch.ops.aten
     rewrites: dict = {aten.baddbmm.default: _add_product, aten.bmm.default: _product}
+    options = _OPTIONS | ({"cpp.threads": 1} if one_thread else {})
     with warnings.catch_warnings(action="ignore"):
         graph = make_fx(flat_step, decomposition_table=rewrites if on_cpu else {})(*scratch)
         graph.graph.eliminate_dead_code()
         graph.recompile()
-        compiled: Any = inductor.compile(graph, scratch, _OPTIONS)
+        compiled: Any = inductor.compile(graph, scratch, options)
         compiled(*scratch)
-    return lambda state, *inputs: compiled(*_leaves((state, *inputs)))
+    return lambda *arguments: compiled(*bound, *arguments)
 
 
 def _scratch(x: Tensor) -> Tensor:
@@ -48,18 +55,15 @@ def _scratch(x: Tensor) -> Tensor:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
 
 
-def _leaves(items: tuple) -> list[Tensor]:
-    """`tree_leaves` for nested tuples, at a tenth of its cost."""
-    return [x for item in items for x in (_leaves(item) if isinstance(item, tuple) else (item,))]
-
-
 def _add_product(bias: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return bias + _product(a, b)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    """A batched float32 product by the quickest route for its shape."""
-    if 1 in (*a.shape[1:], b.shape[2]):  # this fuses with the operations around it
+    """A batched product by the quickest route for its shape."""
+    if a.dtype == torch.bfloat16:  # torch takes oneDNN itself, but would copy a batch of one
+        return torch.mm(a[0], b[0])[None] if len(a) == 1 else NotImplemented
+    if 1 in (a.shape[1], b.shape[2]) or a.shape[2] <= _SHORT_SUM:
         return (a.unsqueeze(-1) * b.unsqueeze(1)).sum(2)
     pairs = zip(a, b.mT, strict=True)
     products = [_onednn_linear()(x.contiguous(), weight) for x, weight in pairs]

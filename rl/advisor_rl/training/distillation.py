@@ -55,7 +55,7 @@ def fit_actions(
     generator: torch.Generator,
 ) -> Actor:
     """Regress a clipping actor on actions, under a cosine schedule."""
-    cloner = Cloner(actor, observations, actions, updates, generator)
+    cloner = Cloner(actor, (observations, actions), updates, generator)
     for _ in range(updates):
         cloner.update()
     return cloner.actor

@@ -1,6 +1,7 @@
-"""Replay: online and offline rows in one table on the device, so that a batch is one gather."""
+"""Replay: the dataset's rows, which stay, and after them the latest online rows."""
 
-from collections import deque
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,121 +11,193 @@ from advisor_rl.actor import Actor
 from advisor_rl.agents.agent import Batch
 from advisor_rl.data.dataset import Transitions
 from advisor_rl.settings import AgentSettings
+from advisor_rl.training.ledger import Ended, Ledger
 from advisor_rl.training.returns import returns_to_go
+from advisor_rl.training.table import Table
 
-_CHUNK = 100_000
+_CHUNK = 50_000
+
+
+def for_tensors(actor: Actor, device: torch.device) -> Actor:
+    """The actor with a normaliser and an action scale that take tensors on `device`."""
+    normalizer = actor.normalizer and actor.normalizer.to(device)
+    return replace(actor, normalizer=normalizer, action_scale=actor.action_scale.to(device))
 
 
 class Replay:
-    """The dataset's rows come first and stay; online rows follow as a ring.
-
-    Both pass through `_encode`, so normalisation and reward scaling are applied exactly once.
-    """
+    """All rows pass through `_encode`, so normalisation and reward scaling are applied once."""
 
     def __init__(
         self,
         actor: Actor,
         settings: AgentSettings,
-        offline: Transitions | None,
+        offline: Transitions | int,
         capacity: int,
         device: torch.device,
         *,
+        slots: int = 1,
         annotate: bool = False,
     ) -> None:
-        """With `annotate`, rows get the returns and next actions that the regularisers need."""
-        self._actor, self._settings, self._capacity = actor, settings, capacity
-        self._annotate = annotate
+        """`offline` is only the number of rows where a saved run will put them back.
+
+        With `annotate`, rows get the returns and next actions that the regularisers need.
+        """
+        self._actor, self._tensor_actor = actor, for_tensors(actor, device)
+        self._settings, self._slots, self._annotate = settings, slots, annotate
         states, actions = actor.observation_width, actor.action_width
-        self._widths = [states, actions, 1, states, 1, 1, actions]  # in the order of `Batch`
-        self.offline_size = 0 if offline is None else len(offline.rewards)
-        self.added = 0
-        self._episode: list[int] = []
-        self._growing: deque[int] = deque(maxlen=settings.return_steps - 1)
-        shape = self.offline_size + capacity, sum(self._widths)
-        self._rows = torch.empty(shape, dtype=torch.float32, device=device)
-        self._columns = self._batch(self._rows)
-        self._episode_rewards: list[float] = []
-        if offline is not None:
+        self._widths = [
+            states,
+            actions,
+            1,
+            states,
+            1,
+            annotate,
+            annotate * actions,
+        ]  # as in `Batch`
+        self.offline_size = offline if isinstance(offline, int) else len(offline.rewards)
+        depth = max(-(-capacity // slots), settings.return_steps)
+        self.table = Table(self.offline_size, depth * slots, sum(self._widths), device)
+        self._ring = self.table.rows[self.offline_size :].view(depth, slots, -1)
+        self._unknown = self._ring.new_tensor([-np.inf, *[np.nan] * actions])
+        self._lags = torch.arange(1, settings.return_steps, device=device)
+        self._ages = torch.zeros(slots, dtype=torch.int64, device=device)
+        self._ledger = Ledger(slots)
+        self._least, self._most = np.inf, -np.inf
+        self.episode_returns: list[float] = []
+        """Of the episodes that have ended since the caller last emptied it."""
+        if not isinstance(offline, int):
             self._load(offline)
 
     @property
-    def online_size(self) -> int:
-        return min(self.added, self._capacity)
+    def added(self) -> int:
+        return self.table.end - self.offline_size
 
-    def add(self, transitions: Transitions, *, episode_over: bool) -> None:
-        """Consecutive steps of one episode."""
-        columns = self._columns
-        for row in self._encode(transitions).to(self._rows.device):
-            index = self.offline_size + self.added % self._capacity
-            self._rows[index] = row
-            self.added += 1
-            if self._growing:  # an n-step row is valid from its first step, and grows in place
-                rows = torch.tensor(self._growing, device=row.device)
-                columns.rewards[rows] += columns.discounts[rows] * columns.rewards[index]
-                columns.next_observations[rows] = columns.next_observations[index].clone()
-                columns.discounts[rows] *= columns.discounts[index]
-            self._growing.append(index)
-            self._episode.append(index)
-        self._episode_rewards.extend(transitions.rewards)
-        if episode_over:
-            if self._annotate:
-                rewards = self._scaled(np.array(self._episode_rewards))
-                lasts = np.arange(len(rewards)) == len(rewards) - 1
-                terminals = lasts & transitions.terminals[-1]
-                returns = returns_to_go(rewards, terminals, lasts, self._settings.discount)
-                columns.returns[self._episode] = self._rows.new_tensor(returns)
-            self._episode, self._episode_rewards = [], []
-            self._growing.clear()
+    @property
+    def online_size(self) -> int:
+        return min(self.added, self.table.capacity)
+
+    @property
+    def settled(self) -> int:
+        """The number of the first row that may still change, as its episode goes on."""
+        return self.offline_size + int(self._ledger.began.min()) * self._slots
+
+    def add(self, step: Transitions) -> None:
+        """One row from each slot, in arrays or tensors. `lasts` marks the episodes that end."""
+        t, depth = self.added // self._slots, len(self._ring)
+        self._put(self._ring[t % depth], step)
+        self.table.end += self._slots
+        if len(self._lags):  # an n-step row is valid from its first step, and grows in place
+            places = (t - self._lags) % depth
+            rows, new = self._ring[places], self.batch(self._ring[t % depth])
+            grown = self.batch(longer := rows.clone())
+            grown.rewards.addcmul_(grown.discounts, new.rewards)
+            grown.next_observations.copy_(new.next_observations)
+            grown.discounts.mul_(new.discounts)
+            self._ring[places] = longer.where((self._lags[:, None] <= self._ages)[..., None], rows)
+            self._ages.add_(1).mul_(~torch.as_tensor(step.lasts, device=rows.device))
+        self._close(self._ledger.add(step.rewards, step.terminals, step.lasts))
+
+    def cut(self) -> None:
+        """The running episodes will not go on."""
+        self._close(self._ledger.read())
+        self._close(self._ledger.cut(), whole=False)
+        self._ages.zero_()
+
+    def draw(self, size: int, offline_share: float | None, rng: np.random.Generator) -> np.ndarray:
+        """Places in the table: this share of them offline, or for None all equally likely."""
+        if offline_share is None:
+            return rng.integers(self.offline_size + self.online_size, size=size)
+        offline = round(size * offline_share)
+        online = (self.offline_size, self.offline_size + max(self.online_size, 1), size - offline)
+        parts = (0, self.offline_size, offline), online
+        return np.concatenate([rng.integers(*part) for part in parts if part[2]])
 
     def sample(self, size: int, offline_share: float | None, rng: np.random.Generator) -> Batch:
-        """With this share of offline rows, or for None with every row equally likely."""
-        if offline_share is None:
-            rows = rng.integers(self.offline_size + self.online_size, size=size)
-        else:
-            rows = self.offline_size + rng.integers(max(self.online_size, 1), size=size)
-            if offline := round(size * offline_share):
-                rows[:offline] = rng.integers(self.offline_size, size=offline)
-        return self._batch(self._rows.index_select(0, torch.from_numpy(rows).to(self._rows.device)))
+        places = torch.from_numpy(self.draw(size, offline_share, rng))
+        return self.batch(self.table.rows.index_select(0, places.to(self._ring.device)))
 
-    def blank(self, size: int) -> Batch:
-        """Zeros, laid out in memory as a sample is."""
-        return self._batch(self._rows.new_zeros(size, sum(self._widths)))
+    def batch(self, rows: Tensor) -> Batch:
+        """Views of the columns. Without `annotate`, the last two are empty."""
+        s, a, reward, following, discount, returns, next_a = rows.split(self._widths, dim=-1)
+        return Batch(s, a, reward[..., 0], following, discount[..., 0], returns.squeeze(-1), next_a)
 
     def value_range(self) -> tuple[float, float]:
-        """The least and the most that one row is worth, were it repeated for ever."""
-        rows = self._batch(self._rows[: self.offline_size + self.online_size])
-        discounts = rows.discounts.where(rows.discounts > 0, self._settings.discount)
-        values = rows.rewards / (1 - discounts + 1e-12)
-        return float(values.min()), float(values.max())
+        """The least and the most that one reward is worth, were it repeated for ever."""
+        self._close(self._ledger.read())
+        self._widen(self._ledger.dump()["rewards"])
+        steps = 1 / (1 - self._settings.discount + 1e-12)
+        return self._scaled(self._least) * steps, self._scaled(self._most) * steps
 
-    def _batch(self, table: Tensor) -> Batch:
-        s, a, reward, following, discount, returns, next_a = table.split(self._widths, dim=1)
-        return Batch(s, a, reward[:, 0], following, discount[:, 0], returns[:, 0], next_a)
+    def dump(self) -> dict[str, Any]:
+        """All but the rows themselves."""
+        self._close(self._ledger.read())
+        return {
+            "end": self.table.end,
+            "ages": self._ages,
+            "ledger": self._ledger.dump(),
+            "rewards": [self._least, self._most],
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.table.end, (self._least, self._most) = saved["end"], saved["rewards"]
+        self._ages.copy_(saved["ages"])
+        self._ledger.restore(saved["ledger"])
+
+    def _close(self, episodes: list[Ended], *, whole: bool = True) -> None:
+        for slot, first, rewards, terminated in episodes:
+            self._widen(rewards)
+            if whole:
+                self.episode_returns.append(float(rewards.sum()))
+            if self._annotate:
+                lasts = np.arange(len(rewards)) == len(rewards) - 1
+                places = (first + torch.arange(len(rewards))) % len(self._ring)
+                returns = self._returns(rewards, lasts & terminated, lasts)
+                self.batch(self._ring[:, slot]).returns[places] = returns
 
     def _load(self, offline: Transitions) -> None:
-        size, columns = self.offline_size, self._columns
-        for start in range(0, size, _CHUNK):
-            rows = self._encode(offline.taking(slice(start, start + _CHUNK)))
-            self._rows[start : start + len(rows)] = rows
+        rows = self.table.rows[: self.offline_size]
+        for start in range(0, len(rows), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            self._put(rows[chunk], offline.taking(chunk))
+        self._widen(offline.rewards)
         if self._annotate and offline.lasts is not None:
-            rewards, discount = self._scaled(offline.rewards), self._settings.discount
-            returns = returns_to_go(rewards, offline.terminals, offline.lasts, discount)
-            columns.returns[:size] = self._rows.new_tensor(returns)
-            followed = torch.from_numpy(np.flatnonzero(~offline.lasts)).to(self._rows.device)
+            columns = self.batch(rows)
+            columns.returns.copy_(self._returns(offline.rewards, offline.terminals, offline.lasts))
+            followed = torch.from_numpy(np.flatnonzero(~offline.lasts)).to(rows.device)
             columns.next_actions[followed] = columns.actions[followed + 1]
 
-    def _scaled(self, rewards: np.ndarray) -> np.ndarray:
+    def _widen(self, rewards: np.ndarray) -> None:
+        if rewards.size:
+            self._least = min(self._least, float(rewards.min()))
+            self._most = max(self._most, float(rewards.max()))
+
+    def _returns(self, rewards: np.ndarray, terminals: np.ndarray, lasts: np.ndarray) -> Tensor:
+        returns = returns_to_go(self._scaled(rewards), terminals, lasts, self._settings.discount)
+        return self._ring.new_tensor(returns)
+
+    def _scaled(self, rewards: Any) -> Any:
         return rewards * self._settings.reward_scale + self._settings.reward_shift
 
+    def _put(self, rows: Tensor, transitions: Transitions) -> None:
+        encoded = self._encode(transitions)
+        if self._annotate:
+            rows, unknown = rows.tensor_split([encoded.shape[1]], dim=1)
+            unknown.copy_(self._unknown)
+        rows.copy_(encoded, non_blocking=rows.is_cuda)
+
     def _encode(self, transitions: Transitions) -> Tensor:
-        count, actor = len(transitions.rewards), self._actor
+        given: Any = transitions[:5]
+        library: Any = np
+        actor = self._actor
+        if isinstance(transitions.rewards, Tensor):
+            given = [column.to(self._ring.device) for column in given]
+            actor, library = self._tensor_actor, torch
+        observations, actions, rewards, following, terminals = given
         columns = (
-            actor.normalized(transitions.observations),
-            actor.action_scale.to_unit(transitions.actions),
-            self._scaled(transitions.rewards)[:, None],
-            actor.normalized(transitions.next_observations),
-            np.where(transitions.terminals, 0, self._settings.discount)[:, None],
-            np.full((count, 1), -np.inf),
-            np.full((count, actor.action_width), np.nan),
+            actor.normalized(observations),
+            actor.action_scale.to_unit(actions),
+            self._scaled(rewards)[:, None],
+            actor.normalized(following),
+            self._settings.discount * ~terminals[:, None],
         )
-        return torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32))
+        return torch.as_tensor(library.concatenate(columns, axis=1))

@@ -40,7 +40,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> Non
             "Fine-tune it, which distils it into one."
         )
     arrays: dict[str, np.ndarray] = {}
-    tree = _encode(replace(checkpoint, name="", format="", alternatives=()), "", arrays)
+    tree = encode(replace(checkpoint, name="", format="", alternatives=()), "", arrays)
     description = json.dumps({"version": VERSION, "checkpoint": tree}, sort_keys=True)
     with written_whole(Path(path), overwrite=True) as draft:
         draft.write_bytes(safetensors.numpy.save(arrays, {METADATA_KEY: description}))
@@ -53,14 +53,14 @@ def read(description: str, tensors: Mapping[str, torch.Tensor], path: Path) -> C
             f"{path} has format version {document['version']}, and this advisor reads up to "
             f"version {VERSION}. Upgrade advisor."
         )
-    return replace(_decode(document["checkpoint"], tensors), format="advisor")
+    return replace(decode(document["checkpoint"], tensors), format="advisor")
 
 
-def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+def encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """JSON in which each array is replaced by its name in `arrays`."""
 
     def children(items: Any) -> dict[str, Any]:
-        return {k: _encode(v, f"{name}.{k}".lstrip("."), arrays) for k, v in items}
+        return {k: encode(v, f"{name}.{k}".lstrip("."), arrays) for k, v in items}
 
     if isinstance(value, EnvRecord) and not _is_json(value.kwargs):
         return None  # without its arguments, the id would name another task
@@ -82,15 +82,15 @@ def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
 
 def _is_json(kwargs: Mapping[str, Any]) -> bool:
     try:
-        json.dumps(_encode(kwargs, "", {}), sort_keys=True)
+        json.dumps(encode(kwargs, "", {}), sort_keys=True)
     except TypeError:
         return False
     return True
 
 
-def _decode(node: Any, tensors: Mapping[str, torch.Tensor], sequence: type = tuple) -> Any:
+def decode(node: Any, tensors: Mapping[str, torch.Tensor], sequence: type = tuple) -> Any:
     if isinstance(node, list):
-        return sequence(_decode(item, tensors, sequence) for item in node)
+        return sequence(decode(item, tensors, sequence) for item in node)
     if not isinstance(node, dict):
         return node
     if "$tensor" in node:
@@ -99,7 +99,7 @@ def _decode(node: Any, tensors: Mapping[str, torch.Tensor], sequence: type = tup
         return tensors[node["$array"]].numpy()
     sequence = list if node.get("$type") == "EnvRecord" else sequence  # as environments take them
     items = {
-        key: _decode(value, tensors, tuple if key == "wrappers" else sequence)
+        key: decode(value, tensors, tuple if key == "wrappers" else sequence)
         for key, value in node.items()
         if key != "$type"
     }

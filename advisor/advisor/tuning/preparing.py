@@ -1,0 +1,225 @@
+"""From a setting and a plan to a run that is ready for its first step."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from advisor.acceleration import compile_as_before, compile_if_worthwhile
+from advisor.diagnosis import Diagnosis
+from advisor.folders import RunFolder
+from advisor.options import Options
+from advisor.progress import OnProgress, Progress
+from advisor.setting import Setting
+from advisor.tuning.course import Course, Standing
+from advisor.tuning.curve import Curve, Trial
+from advisor.tuning.driving import play
+from advisor.tuning.origin import Origin
+from advisor.tuning.plan import Plan, Training
+from advisor_rl.data import Dataset, Transitions
+from advisor_rl.devices import pick_device
+from advisor_rl.envs import Task
+from advisor_rl.envs.observations import image_keys
+from advisor_rl.errors import InputError
+from advisor_rl.recipe import Recipe
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of
+from advisor_rl.training.distillation import distil
+from advisor_rl.training.generation import generate
+from advisor_rl.training.start import starting_point
+
+_ANALYSED_ROWS = 1024
+
+
+class Preparation:
+    """Building it does everything that can refuse the input, so a refusal leaves no folder."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        training: Training,
+        diagnosis: Diagnosis | None,
+        played: Sequence[Episode],
+        notes: Sequence[str],
+        *,
+        rehearsal: bool = False,
+    ) -> None:
+        """`played` give the curve its first point. A `rehearsal` generates no rows."""
+        self.setting, self.training, self.diagnosis = setting, training, diagnosis
+        self.played, self.notes, self._spent = played, list(notes), 0
+        checkpoint, task, options = setting.checkpoint, setting.task, setting.options
+        slots = 1 if task.tensor_device is None else len(task.own_batch())
+        plan = Plan.of(training, task, diagnosis.recommendation.recipe if diagnosis else "", slots)
+        recipe = plan.recipe
+        _require_time_for(recipe, plan.steps)
+        if recipe.replay != "none":
+            _refuse_unlabelled(setting.dataset, diagnosis)
+        if checkpoint.actor is None and not recipe.restarts:
+            counting = partial(_count, options.on_progress, "Distilling the policy")
+            actor, self._spent = distil(checkpoint.policy, task, played, options.seed, counting)
+            checkpoint = replace(checkpoint, policy=actor, critic=None)
+        resets_first = recipe.reset is not None and recipe.reset.at == 0
+        (weights_seed,) = episode_seeds(options.seed, Stream.AGENT, 1)
+        origin = Origin(
+            plan=plan,
+            start=starting_point(checkpoint, recipe, task, weights_seed),
+            seed=options.seed,
+            name=checkpoint.name,
+            starts_as_given=setting.checkpoint.actor is not None and not resets_first,
+            diagnosis=json.dumps(diagnosis.to_dict()) if diagnosis else None,
+            record=task.record,
+            layout=task.layout,
+            low=task.action_space.low,
+            high=task.action_space.high,
+            horizon=task.horizon,
+            simulator=task.simulator,
+            slots=slots,
+        )
+        offline = _offline(
+            setting, recipe, generated=recipe.replay == "generated" and not rehearsal
+        )
+        self.learner = learner = origin.learner(
+            offline, pick_device(options.device), task.tensor_device
+        )
+        _require_time_for(learner.recipe, plan.steps)  # new critics lengthen the warm-up
+        if recipe.reset and resets_first and not recipe.restarts:
+            learner.reset(recipe.reset)
+        compiled = compile_if_worthwhile(
+            learner.compile, learner.planned_updates, plan.compile, options.on_progress, self.notes
+        )
+        settled = {"recipe": learner.recipe, "compile": compiled, "precision": learner.precision}
+        self.origin = replace(origin, plan=replace(plan, **settled))  # type: ignore[arg-type]
+
+    def settings(self) -> dict[str, Any]:
+        setting, start = self.setting, self.origin.start
+        return {
+            "checkpoint": setting.checkpoint.name,
+            "data": setting.dataset and setting.dataset.name,
+            "env": setting.task.name,
+            "horizon": setting.task.horizon,
+            "device": str(pick_device(setting.options.device)),
+            **asdict(self.origin.plan),
+            "agent": asdict(start.settings),
+            "actor": asdict(start.actor.network.mlp),
+            "critic": asdict(start.critic.mlp),
+            "options": setting.options.recorded(),
+        }
+
+    @contextmanager
+    def begun(self, folder: RunFolder, provenance: Mapping[str, Any]) -> Iterator[Course]:
+        """The run in its new folder, saved for the first time."""
+        options, origin = self.setting.options, self.origin
+        initial, report = origin.described(self.setting.checkpoint), options.on_progress
+        curve = Curve({"initial": initial}, steps_spent=self._spent)
+        if initial.actor is None:  # it cannot be saved, so its part in the choice is played now
+            trial = Trial("initial", initial, Stream.SELECTION)
+            played = play(trial, origin.plan.eval_episodes, self.setting.task, options)
+            curve.scores["initial"] = float(returns_of(played).mean())
+            curve.steps_spent += _length(played)
+        if self.diagnosis is not None:
+            regime, advised = self.diagnosis.regime.title(), self.diagnosis.recommendation.recipe
+            report(Progress("Diagnosis", detail=f"{regime}, so {advised} is advised", lasting=True))
+        for note in self.notes:
+            report(Progress("Note", detail=note, lasting=True))
+        standing = Standing(self.notes, diagnosed=returns_of(self.played).tolist())
+        curve.steps_spent += _length(self.played)
+        with folder.created():
+            calls = report, self.training.stop_when
+            course = Course(origin, self.learner, curve, standing, folder, *calls)
+            course.save()
+            folder.begin(self.settings() | dict(provenance))
+            _open_records(course)
+            yield course
+
+
+def restored(
+    saved: dict[str, Any], folder: RunFolder, options: Options, stop_when: Any, tensor_device: Any
+) -> Course:
+    """The run as it was last saved."""
+    origin, report = Origin.restored(saved["origin"]), options.on_progress
+    learner = origin.learner(saved["offline"], pick_device(options.device), tensor_device)
+    course = Course.restored(saved, origin, learner, folder, report, stop_when)
+    compile_as_before(learner.compile, bool(origin.plan.compile), report, course.standing.notes)
+    _open_records(course)
+    return course
+
+
+def refuse_images(task: Task) -> None:
+    if images := [key for key in image_keys(task.observation_space) if key in task.layout.keys]:
+        raise InputError(
+            f"{task.name} gives images ({images[0] or 'its observation'}), and training takes "
+            "state vectors only. Wrap it in a frozen encoder, or pass --observation-keys."
+        )
+
+
+def require_data(training: Training, data: Any) -> None:
+    """It reads the recipe too, so that a mistake in it costs no episode."""
+    recipe = training.resolved("replay", training.steps or training.budget or 0)
+    if recipe.replay != "none" and data is None:
+        subject = "--auto" if training.auto else "The recipe"
+        raise InputError(f"{subject} needs the dataset. Pass --data.")
+
+
+def _open_records(course: Course) -> None:
+    origin, folder = course.origin, course.folder
+    if origin.diagnosis is not None:
+        folder.write("diagnosis", json.loads(origin.diagnosis))
+    if origin.plan.tensorboard:
+        folder.mirror_to_tensorboard(course.learner.step)
+    course.open()
+
+
+def _offline(setting: Setting, recipe: Recipe, *, generated: bool) -> Transitions | None:
+    """The rows to replay. A recipe that replays none keeps a few for the analysis alone."""
+    dataset, task, options = setting.dataset, setting.task, setting.options
+    if dataset is None:
+        return None
+    try:
+        rows = dataset.transitions(task.horizon)
+    except InputError:
+        if recipe.replay == "none":
+            return None
+        raise
+    (seed,) = episode_seeds(options.seed, Stream.AGENT, 1, start=2)
+    if recipe.replay == "none":
+        picked = np.random.default_rng(seed).integers(len(rows.rewards), size=_ANALYSED_ROWS)
+        rows = rows.taking(picked)
+    rows = rows._replace(actions=rows.actions.clip(task.low, task.high))
+    if not generated:
+        return rows
+    counting = partial(_count, options.on_progress)
+    return generate(rows, seed=seed, device=pick_device(options.device), on_progress=counting)
+
+
+def _require_time_for(recipe: Recipe, steps: int) -> None:
+    """Refuse a run that would end before its warm-up does, or before its first reset."""
+    needed, cause = recipe.warmup_steps, f"warms up for {recipe.warmup_steps:,} steps"
+    if recipe.reset and recipe.reset.at:
+        needed += recipe.reset.at + 1
+        cause += f" and resets {recipe.reset.at:,} later"
+    if steps < needed:
+        raise InputError(
+            f"The recipe {recipe.name} {cause}, but the run has {steps:,}. Raise --steps."
+        )
+
+
+def _refuse_unlabelled(dataset: Dataset | None, diagnosis: Diagnosis | None) -> None:
+    """Zeros in place of rewards would teach the critics that half of every batch pays nothing."""
+    if dataset is None or dataset.rewards is None or dataset.rewards.any():
+        return
+    if diagnosis is None or diagnosis.dataset.mean != 0:
+        raise InputError(
+            f"Every reward in {dataset.name} is zero, and the recipe would train on them. Compute "
+            "them with --reward module:function, or pass --data-return 0 if they are true."
+        )
+
+
+def _count(report: OnProgress, stage: str, done: int, total: int) -> None:
+    report(Progress(stage, done, total))
+
+
+def _length(episodes: Sequence[Episode]) -> int:
+    return sum(len(episode.rewards) for episode in episodes)

@@ -1,0 +1,42 @@
+"""Replaying an update as a CUDA graph: one launch in place of hundreds."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+Result = TypeVar("Result")
+
+_WARM_UP_RUNS = 3
+
+
+def graphed(run: Callable[[], Result], state: Any) -> Callable[[], Result]:
+    """`run` itself on the CPU, and on a GPU a replay of it, whose result is overwritten each time.
+
+    `run` must read and write the same tensors on every call, and read none of them on the host.
+    Those that it changes are in `state`, a nest of tuples, which capturing leaves as it was.
+    """
+    tensors = tree_leaves(state)
+    device = tensors[0].device
+    if device.type != "cuda":
+        return run
+    with torch.cuda.device(device):
+        before = [tensor.clone() for tensor in tensors]
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(_WARM_UP_RUNS):  # libraries allocate and tune on their first calls
+                run()
+        torch.cuda.current_stream().wait_stream(stream)
+        # Another thread, such as a robot's, may go on using the GPU meanwhile.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            result = run()
+        for tensor, value in zip(tensors, before, strict=True):
+            tensor.copy_(value)
+
+    def replay() -> Result:
+        graph.replay()
+        return result
+
+    return replay
