@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from advisor.offline_run import Pretrained as Pretrained
     from advisor.pretraining import pretrain as pretrain
     from advisor.progress import Progress as Progress
+    from advisor.report import write_report as write_report
     from advisor.resuming import resume as resume
     from advisor.runs import Point as Point
     from advisor.runs import Run as Run
@@ -51,6 +52,7 @@ _HOMES = {
     "advisor.pretraining": ["pretrain"],
     "advisor.progress": ["Progress"],
     "advisor.forecasting": ["Forecast", "forecast"],
+    "advisor.report": ["write_report"],
     "advisor.resuming": ["resume"],
     "advisor.runs": ["Point", "Run"],
     "advisor.tuning.opening": ["open_tuner", "reopen_tuner"],
