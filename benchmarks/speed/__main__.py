@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import signal
 import sys
 import time
 import traceback
@@ -36,8 +35,6 @@ def parse():
 
 def main():
     options, failed = parse(), []
-    for number in signal.SIGTERM, signal.SIGHUP:  # unwinding ends the sides, as Ctrl-C does
-        signal.signal(number, signal.default_int_handler)
     print(machine.description())
     for name in options.sections or DEFAULT:
         began = time.perf_counter()

@@ -59,10 +59,11 @@ def measure(options):
     return table(
         ["Agent", "Recipe or ingredient", "ms a step", "Time", "Arithmetic", "Over its arithmetic"],
         rows,
-        f"Target: at most +15%. Compiled steps of the online loop on {CHEETAH}, in turns within "
-        "one process, against the same agent's `minimal`; `warmup` runs the same code, and so "
-        "shows the noise. `replay` is separate replay, and `regularized` the regulariser. A reset "
-        f"comes every {PERIOD:,} steps. Only matrix products count as arithmetic. Fitting the "
-        "model for generated replay happens once before a run, and is left out.",
+        f"Target: at most +15%. Acting, stepping and updating on {CHEETAH}, compiled and in the "
+        "default precision, against the same agent's `minimal`. All take turns in one process, "
+        "and log nothing. `warmup` runs the same code as `minimal`, and so shows the noise. "
+        "`replay` is separate replay, and `regularized` the regulariser. A reset comes every "
+        f"{PERIOD:,} steps. Only matrix products count as arithmetic. Fitting the model for "
+        "generated replay happens once before a run, and is left out.",
         labels=2,
     )

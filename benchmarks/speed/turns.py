@@ -136,6 +136,8 @@ class Side:
 def opened(jobs):
     """A side for each named job. None has begun, and none outlives the block."""
     with ExitStack() as stack:
+        for number in signal.SIGTERM, signal.SIGHUP:  # they then unwind, as Ctrl-C does
+            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         sides = {}
         for name, job in jobs.items():
             sides[name] = Side(job, Path(stack.enter_context(tempfile.TemporaryDirectory())))

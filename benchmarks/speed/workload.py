@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import count, islice
 
 import torch
 from benchmarks.speed.commands import scratch
@@ -11,11 +11,12 @@ from torch.utils.flop_counter import FlopCounterMode
 import advisor
 from advisor_rl.actor import Actor, Head
 from advisor_rl.checkpoints import Checkpoint, save_checkpoint
+from advisor_rl.data import Transitions
 from advisor_rl.envs import open_task
 from advisor_rl.networks import Mlp, Network
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.learner import Learner
-from advisor_rl.training.loop import train
+from advisor_rl.training.precision import pick_precision
 from advisor_rl.training.start import env_scale, starting_point
 
 HIDDEN = 256, 256
@@ -62,18 +63,32 @@ def dataset(env):
 
 
 def learning(checkpoint, recipe, task, env, *, compiled):
-    """An iterator of the online loop's steps in this process, past the warm-up."""
-    recipe, steps = replace(recipe, warmup_steps=WARMUP), 100_000
-    offline = None
+    """Steps in this process, past the warm-up: the default path, or eager float32."""
+    recipe, offline = replace(recipe, warmup_steps=WARMUP), None
     if recipe.replay != "none":
         offline = advisor.load_dataset(dataset(env)).transitions(task.horizon)
     start = starting_point(advisor.load_checkpoint(checkpoint), recipe, task, 0)
-    learner = Learner(start, recipe, offline, steps=steps)
+    networks = start.actor.network.mlp, start.critic.mlp
+    precision = pick_precision("auto" if compiled else "float32", torch.device("cpu"), *networks)
+    learner = Learner(start, recipe, offline, steps=100_000, precision=precision)
     if compiled:
         learner.compile()
-    ticks = train(learner, task, steps, 0, print)
+    ticks = _steps(learner, task.own_batch())
     advance(ticks, WARMUP + 2)
     return ticks
+
+
+def _steps(learner, envs):
+    for episode in count():
+        states, done = envs.reset([episode]), [False]
+        while not done[0]:
+            actions = learner.act(states)
+            following, rewards, terminated, done, _ = envs.step(actions)
+            learner.observe(Transitions(states, actions, rewards, following, terminated, done))
+            while learner.work():
+                pass
+            states = following
+            yield
 
 
 def advance(ticks, steps):
