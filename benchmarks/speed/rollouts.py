@@ -1,7 +1,6 @@
 """100 episodes beside Stable-Baselines3's `evaluate_policy`, and Warp beside the cores."""
 
 import multiprocessing
-import statistics
 import tempfile
 import warnings
 from contextlib import contextmanager
@@ -41,7 +40,7 @@ def measure(quick=False, tasks=TASKS, rounds=2):
             rows.append(_row(env, file, episodes, rounds, horizon))
             untrained += [env] * (ZOO not in file.parents)
     notes = (
-        f"{episodes} episodes of a 2 x 256 SAC policy on {usable_cores()} cores, the mean of "
+        f"{episodes} episodes of a 2 x 256 SAC policy on {usable_cores()} cores, the best of "
         f"{rounds} turns each. SB3's times are scaled to the steps that advisor played; with one "
         f"environment it plays about {SAMPLED_STEPS:,}. The limit is the same actions sent to "
         "`mj_step` (to the environment's `step` on the gymnasium route) on all cores at once. "
@@ -90,9 +89,7 @@ def _row(env, file, episodes, rounds, horizon):
         their_start, twenty = _theirs(env, file, 20, episodes, horizon)
         _, one = _theirs(env, file, 1, few, horizon)
         turns.append((ours, steps * one, steps * twenty, limit, our_start, their_start))
-    ours, one, twenty, limit, our_start, their_start = map(
-        statistics.mean, zip(*turns, strict=True)
-    )
+    ours, one, twenty, limit, our_start, their_start = map(min, zip(*turns, strict=True))
     return (
         f"| {env} | {played[0].route} | {steps:,} | {ours:.2f} s | {one:.1f} s ({one / ours:.1f}x) "
         f"| {twenty:.2f} s ({twenty / ours:.1f}x) | {ours / limit:.2f}x "
