@@ -184,16 +184,15 @@ def test_sizes_come_from_the_preset_unless_given(run):
     assert (given.sizes, given.members) == ((3, 8, 4, 1), 5)
 
 
-@pytest.mark.parametrize(("stop", "updates"), [(KeyboardInterrupt, 250), (MemoryError, 200)])
-def test_a_stopped_run_leaves_a_checkpoint(run, tmp_path, monkeypatch, stop, updates):
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, MemoryError])
+def test_a_stopped_run_leaves_a_checkpoint(run, tmp_path, stop):
     def listen(progress):
         if progress.done == 250:
             raise stop
 
-    monkeypatch.setattr(pretraining, "_SAVE_EVERY", 100)
     with pytest.raises(stop):
         run("rebrac", scattered(), steps=1000, out=tmp_path / "run", on_progress=listen)
-    assert advisor.load_checkpoint(tmp_path / "run").critic.moments.steps == updates
+    assert advisor.load_checkpoint(tmp_path / "run").critic.moments.steps == 250
 
 
 @pytest.mark.parametrize(

@@ -106,14 +106,18 @@ def test_nothing_is_overwritten(out, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
-def test_an_interrupt_says_where_the_policy_is(monkeypatch):
+def test_an_interrupt_says_how_to_go_on(monkeypatch):
     def interrupt(learner):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Learner, "update", interrupt)
-    result = run(f"finetune agent.safetensors {DIAL} --recipe minimal --steps 10 --out run")
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "update", interrupt)
+        result = run(f"finetune agent.safetensors {DIAL} --recipe minimal --steps 10 --out run")
     assert result.exit_code == 130 and result.stderr.startswith("Stopped.")
-    assert run(f"inspect {result.stderr.split()[-1].rstrip('.')}").exit_code == 0
+    assert run("inspect run/last.safetensors").exit_code == 0
+    assert (
+        json.loads(run(result.stderr.split("run: advisor ")[1] + " --json").stdout)["steps"] == 10
+    )
 
 
 def test_markup_and_control_codes_in_a_name_stay_text(tmp_path):

@@ -41,7 +41,7 @@ def test_the_run_folder_holds_the_run_and_is_a_checkpoint(tmp_path):
     run = advisor.finetune(
         small_agent(lean=-0.5, **QUICK), dial_data(0.3), steps=300, out=out, **RANGE
     )
-    assert {path.name for path in out.iterdir()} == {
+    assert {path.name for path in out.glob("[!.]*")} == {
         "settings.json", "versions.json", "diagnosis.json", "metrics.jsonl", "summary.json",
         "best.safetensors", "last.safetensors", "policy.safetensors",
     }  # fmt: skip

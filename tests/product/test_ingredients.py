@@ -8,13 +8,14 @@ import pytest
 import torch
 
 import advisor
-from advisor import Recipe, Reset, trainer
+from advisor import Recipe, Reset
 from advisor.recipes import find_recipe
+from advisor.tuning import preparing
 from advisor_rl.envs import open_task
 from advisor_rl.training.analysis import Analysis
 from advisor_rl.training.learner import Learner
-from advisor_rl.training.loop import train
 from advisor_rl.training.start import starting_point
+from support.learning import train
 from support.tasks import dial, dial_data, small_agent
 
 RANGE = {"env": dial, "score_range": (-10, 10), "simulator": True}
@@ -27,7 +28,7 @@ def trained(recipe, agent=None, steps=200, data=-0.9):
     with open_task(dial) as task:
         start = starting_point(agent or small_agent(lean=-0.5, **QUICK), recipe, task, 0)
         learner = Learner(start, recipe, offline, steps=max(steps, 1))
-        for _ in train(learner, task, steps, 0, print):
+        for _ in train(learner, task, steps):
             pass
     return learner
 
@@ -58,7 +59,8 @@ def test_an_anchor_holds_a_policy_that_would_otherwise_leave(algorithm, ingredie
 def test_each_kind_of_replay_takes_its_share_from_the_data(replay, share):
     agent = small_agent(lean=2.0, batch_size=4000)
     learner = trained(Recipe("any", 100, replay=replay, offline_share=0.25), agent, steps=100)
-    assert (learner._sample().rewards < 0).float().mean() == pytest.approx(share, abs=0.02)
+    learner.update()
+    assert (learner._updates._batch.rewards < 0).float().mean() == pytest.approx(share, abs=0.02)
 
 
 def test_regularised_rows_get_their_returns_and_next_actions():
@@ -119,7 +121,7 @@ def test_resets_wait_for_the_warm_up_that_new_critics_lengthen():
     agent, recipe = small_agent("td3", critics=0), Recipe("any", reset=Reset(at=4, every=9))
     with open_task(dial) as task:
         learner = Learner(starting_point(agent, recipe, task, 0), recipe, None, steps=30)
-        resets = [tick.step for tick in train(learner, task, 30, 0, print) if tick.was_reset]
+        resets = [step for step, done in train(learner, task, 30) if "reset" in done]
     assert resets == [14, 23]
 
 
@@ -152,7 +154,7 @@ def test_generated_rows_take_the_place_of_the_data(tmp_path, monkeypatch):
     def generate(rows, **_):
         return rows._replace(rewards=np.full_like(rows.rewards, 3))
 
-    monkeypatch.setattr(trainer, "generate", generate)
+    monkeypatch.setattr(preparing, "generate", generate)
     agent = small_agent("td3", critic_lr=0.0)
     for name in "2.weight", "2.bias":
         agent.critic.weights[name].zero_()

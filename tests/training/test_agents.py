@@ -17,6 +17,7 @@ from advisor_rl.networks import Mlp, Network, stack_layers
 from advisor_rl.recipe import Recipe
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.start import Start
+from support.learning import feed
 from support.tasks import small_agent
 
 
@@ -122,7 +123,7 @@ def rows(count, reward, terminal=False):
 @pytest.mark.parametrize(("terminal", "value"), [(False, 10), (True, 1)])
 def test_values_tend_to_the_discounted_sum(terminal, value):
     learner = learner_of(small_agent("td3", discount=0.9, polyak=0.5, critic_lr=1e-2))
-    learner.observe(rows(50, 1.0, terminal))
+    feed(learner, rows(50, 1.0, terminal))
     for _ in range(400):
         learner.update()
     assert learner.metrics()["q"] == pytest.approx(value, rel=0.03)
@@ -135,14 +136,16 @@ def test_the_anchor_holds_the_actor_where_its_pull_balances_the_critics():
     learner = learner_of(replace(agent, critic=Network(Mlp((3, 1)), linear)))
     x = np.zeros((1, 2))
     for _ in range(300):
-        learner.agent.actor_step(learner.state, learner.replay.blank(1), torch.zeros(1, 1))
+        learner.agent.actor_step(
+            learner.state, Batch(torch.zeros(1, 2), *[None] * 6), torch.zeros(1, 1)
+        )
     action = learner.checkpoint()(x).item()
     assert action - agent(x).item() == pytest.approx(1 / (0.5 * (10 + action)), rel=0.01)
 
 
 def test_the_update_ratio_counts_critic_steps_and_td3_delays_its_actor():
     learner = learner_of(small_agent("td3", critics=5), Recipe("test", update_ratio=3))
-    learner.observe(rows(10, 0.0))
+    feed(learner, rows(10, 0.0))
     for _ in range(4):
         learner.update()
     assert (learner.state.critic.steps, learner.state.actor.steps) == (12, 2)
@@ -151,7 +154,7 @@ def test_the_update_ratio_counts_critic_steps_and_td3_delays_its_actor():
 def test_rewards_are_transformed_once_in_both_halves_of_every_batch():
     agent = small_agent(reward_scale=10, reward_shift=-5)
     learner = learner_of(agent, offline=rows(1000, 1.0))
-    learner.observe(rows(3, 2.0))
+    feed(learner, rows(3, 2.0))
     batch = learner.replay.sample(32, 0.5, np.random.default_rng(0))
     assert batch.rewards.tolist() == [5] * 16 + [15] * 16
 
@@ -162,8 +165,8 @@ def test_n_step_rows_stop_at_the_end_of_their_episode(terminal, tails):
     states[:, 0] = range(5)
     ends = np.array([False, False, False, terminal])
     episode = Transitions(states[:4], np.zeros((4, 1)), np.array([8.0, 4, 2, 1]), states[1:], ends)
-    learner.observe(episode, episode_over=True)
-    learner.observe(rows(1, 100.0))
+    feed(learner, episode, episode_over=True)
+    feed(learner, rows(1, 100.0))
     batch = learner.replay.sample(200, 0, np.random.default_rng(0))
     columns = batch.rewards, batch.next_observations[:, 0], batch.discounts
     assert set(zip(*(column.tolist() for column in columns), strict=True)) == {
@@ -177,15 +180,15 @@ def test_n_step_rows_stop_at_the_end_of_their_episode(terminal, tails):
 
 def test_a_full_buffer_drops_its_oldest_online_rows_and_keeps_the_dataset():
     learner = learner_of(small_agent(), offline=rows(5, 1.0))
-    learner.observe(rows(60, 2.0))
-    learner.observe(rows(100, 3.0))
+    feed(learner, rows(60, 2.0))
+    feed(learner, rows(100, 3.0))
     batch = learner.replay.sample(2000, 0.25, np.random.default_rng(0))
     assert set(batch.rewards.tolist()) == {1, 3}
 
 
 def test_a_loss_that_overflows_stops_the_run():
     learner = learner_of(small_agent())
-    learner.observe(rows(10, 1e30))
+    feed(learner, rows(10, 1e30))
     learner.update()
     with pytest.raises(advisor.TrainingError, match="diverged"):
         learner.metrics()
@@ -195,7 +198,7 @@ def test_a_checkpoint_is_a_copy():
     agent = small_agent(temperature=0.2)
     learner = learner_of(replace(agent))
     before, x = learner.checkpoint(), np.ones((1, 2))
-    learner.observe(rows(10, 1.0))
+    feed(learner, rows(10, 1.0))
     learner.update()
     assert before(x) == agent(x) != learner.checkpoint()(x)
     assert math.isclose(before.settings.temperature, 0.2, rel_tol=1e-6)

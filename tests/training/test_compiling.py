@@ -12,10 +12,11 @@ from advisor_rl.recipe import Recipe
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.start import Start
+from support.learning import feed
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def learner(algorithm, critics, norm, device):
@@ -34,9 +35,7 @@ def learner(algorithm, critics, norm, device):
         start, Recipe("test", regularize=True), None, steps=200, device=torch.device(device)
     )
     states, actions = rng.normal(size=(2, 200, 5)), rng.uniform(-1, 1, (200, 2))
-    made.observe(
-        Transitions(states[0], actions, rng.normal(size=200), states[1], actions[:, 0] > 0)
-    )
+    feed(made, Transitions(states[0], actions, rng.normal(size=200), states[1], actions[:, 0] > 0))
     return made
 
 

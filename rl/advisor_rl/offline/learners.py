@@ -1,5 +1,7 @@
 """Cal-QL and ReBRAC: the online agents, regularised, with every batch drawn from the data."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -29,6 +31,7 @@ def offline_learner(
     precision: str = "float32",
 ) -> Learner:
     """Fresh networks. The critics' LayerNorm sits where each method's authors put it."""
+    recipe = replace(RECIPE, critics=critics)
     sac = preset.settings.algorithm == "sac"
     head = Head(stochastic=sac)
     actor = fresh_actor(rows.observations, scale, preset.actor_hidden, head, generator)
@@ -44,7 +47,7 @@ def offline_learner(
     rows = rows._replace(actions=rows.actions.clip(*bounds))
     seed = int(torch.randint(2**62, (), generator=generator))
     chosen = pick_precision(precision, device, actor.network.mlp, mlp)
-    return Learner(start, RECIPE, rows, steps=0, seed=seed, device=device, precision=chosen)
+    return Learner(start, recipe, rows, steps=0, seed=seed, device=device, precision=chosen)
 
 
 def _first_value(rows: Transitions, settings: AgentSettings) -> float:
