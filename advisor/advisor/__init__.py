@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from advisor.resuming import resume as resume
     from advisor.runs import Point as Point
     from advisor.runs import Run as Run
+    from advisor.study.report import StudyReport as StudyReport
+    from advisor.study.report import read_study as read_study
+    from advisor.study.running import plan_study as plan_study
+    from advisor.study.running import run_study as run_study
     from advisor.trials import read_returns as read_returns
     from advisor.tuning.opening import open_tuner as open_tuner
     from advisor.tuning.opening import reopen_tuner as reopen_tuner
@@ -55,6 +59,8 @@ _HOMES = {
     "advisor.report": ["write_report"],
     "advisor.resuming": ["resume"],
     "advisor.runs": ["Point", "Run"],
+    "advisor.study.report": ["StudyReport", "read_study"],
+    "advisor.study.running": ["plan_study", "run_study"],
     "advisor.tuning.opening": ["open_tuner", "reopen_tuner"],
     "advisor.tuning.tuner": ["Tuner"],
     "advisor.inputs": ["load_checkpoint"],

@@ -21,6 +21,7 @@ from advisor.cli.parameters import (
 )
 from advisor.cli.pretraining import pretrain
 from advisor.cli.report import report
+from advisor.cli.study import study
 from advisor.metrics import Metric
 from advisor.report import require_free
 from advisor_rl.errors import InputError
@@ -122,6 +123,7 @@ app.command()(finetuning.finetune)
 app.command()(pretrain)
 app.command()(finetuning.resume)
 app.command()(report)
+app.command()(study)
 
 
 @app.command()

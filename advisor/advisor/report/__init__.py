@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -34,11 +34,20 @@ def write_report(sources: Any, out: str | os.PathLike[str] | None = None) -> Pat
     read = [read_source(source) for source in given]
     home = read[0].folder if len(read) == 1 else None
     path = (home or Path()) / _NAME if out is None else Path(out).expanduser()
-    require_free(path)
-    with _unlogged():
+
+    def page() -> str:
         from advisor.report.page import render
 
-        page = render(read)
+        return render(read)
+
+    return write_page(path, page)
+
+
+def write_page(path: Path, render: Callable[[], str]) -> Path:
+    """`render` should import matplotlib only when it is called."""
+    require_free(path)
+    with _unlogged():
+        page = render()
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:

@@ -44,7 +44,12 @@ def render(sources: Sequence[Source]) -> str:
         name = source.name if names.count(source.name) == 1 else f"{source.name} ({i})"
         with parsing(source.name, "a run or a diagnosis"):
             entries.append(Entry(outcome_of(source), name, colour))
-    templates = jinja2.Environment(
+    with parsing(" or ".join(dict.fromkeys(names)), "a run or a diagnosis"):
+        return templates().get_template("page.html").render(_content(entries))
+
+
+def templates() -> jinja2.Environment:
+    found = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
         finalize=_as_text,
@@ -52,9 +57,8 @@ def render(sources: Sequence[Source]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["number"] = wording.number
-    with parsing(" or ".join(dict.fromkeys(names)), "a run or a diagnosis"):
-        return templates.get_template("page.html").render(_content(entries))
+    found.filters["number"] = wording.number
+    return found
 
 
 def _as_text(value: Any) -> Any:

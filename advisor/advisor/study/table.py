@@ -1,0 +1,194 @@
+"""The results of a study as one CSV table, a row for each job. It needs no torch."""
+
+import csv
+import io
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from advisor.report.wording import visible
+from advisor_evaluation import Regime
+from advisor_evaluation.samples import LARGEST_RETURN
+from advisor_rl.errors import InputError
+from advisor_rl.files import read_head
+
+FORMAT_VERSION = 1
+RESULTS = "results.csv"
+AUTO = "auto"
+MAX_TABLE_BYTES = 256 * 2**20
+
+_CAUSE_LENGTH = 600
+_CURVE_POINTS = 2_000
+_FORMULA = "=", "+", "-", "@", "'"
+
+
+class Kind(StrEnum):
+    DATASET = "dataset"
+    PRETRAINING = "pretraining"
+    DIAGNOSIS = "diagnosis"
+    RUN = "run"
+
+
+class Status(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    """A job that it needs has failed."""
+    WAITING = "waiting"
+
+
+class Names(NamedTuple):
+    """A job's place in the grid."""
+
+    kind: Kind
+    task: str
+    dataset: str
+    start: str = ""
+    """The pretrainer, or the name of the given checkpoint."""
+    recipe: str = ""
+    seed: int | None = None
+    metric: str = ""
+
+    def __str__(self) -> str:
+        parts = *self[1:5], "" if self.seed is None else f"seed {self.seed}", self.metric
+        return f"{self.kind} {' / '.join(filter(None, parts))}"
+
+
+Curve = tuple[tuple[int, float], ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    job: str
+    """The hash of the job's definition."""
+    names: Names
+    status: Status
+    regime: Regime | None = None
+    conclusive: bool | None = None
+    advised: str = ""
+    policy_return: float | None = None
+    """J(π0). In a diagnosis by another metric, this and the next four are in its units."""
+    data_return: float | None = None
+    margin: float | None = None
+    low: float | None = None
+    high: float | None = None
+    final_return: float | None = None
+    delivered_return: float | None = None
+    episodes: int | None = None
+    """A dataset's, or those that a diagnosis played."""
+    steps: int | None = None
+    evaluation_steps: int | None = None
+    seconds: float | None = None
+    digest: str = ""
+    """Of the dataset or the policy that the job made."""
+    cause: str = ""
+    curve: Curve = ()
+
+    def return_at(self, step: float) -> float:
+        """The last evaluation up to `step`."""
+        return [mean for at, mean in self.curve if at <= step][-1]
+
+
+_VALUES = [field.name for field in fields(Row)][2:]
+_COLUMNS = ["format", "job", *Names._fields, *_VALUES]
+
+
+def table_text(lines: Iterable[str]) -> str:
+    """From `line_of` each row."""
+    return "".join([",".join(_COLUMNS), "\n", *lines])
+
+
+def line_of(row: Row) -> str:
+    values = {name: getattr(row, name) for name in _VALUES}
+    values["cause"] = " ".join(row.cause.split())[:_CAUSE_LENGTH]
+    values["seconds"] = row.seconds and round(row.seconds, 2)
+    every = math.ceil(len(row.curve) / _CURVE_POINTS) or 1
+    points = row.curve[:-1:every] + row.curve[-1:]
+    values["curve"] = " ".join(f"{step}={_cell(mean)}" for step, mean in points)
+    text = io.StringIO()
+    cells = FORMAT_VERSION, row.job, *row.names, *values.values()
+    csv.writer(text, lineterminator="\n").writerow(map(_cell, cells))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        # A spreadsheet runs text that begins like a formula, unless an apostrophe comes first.
+        return "'" * (text := visible(value)).lstrip().startswith(_FORMULA) + text
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return "" if value is None else str(value).lower()
+
+
+def read_table(path: Path) -> list[Row]:
+    read_head(path)
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is over {MAX_TABLE_BYTES >> 20} MiB, so it is no study's table.")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.DictReader(file, strict=True)
+        try:
+            if not {"format", "job"} <= set(reader.fieldnames or ()):
+                raise InputError(f"{path} is not a study's {RESULTS}. Check the path.")
+            return [_row(cells, path) for cells in reader if any(cells.values())]
+        except (ValueError, KeyError, csv.Error) as error:
+            raise InputError(
+                f"{path} is damaged at line {reader.line_num} ({error!s:.100}). Restore the "
+                "table, or delete that line."
+            ) from error
+
+
+def _row(cells: dict[Any, Any], path: Path) -> Row:
+    if None in cells or None in cells.values():
+        raise ValueError("it has too many or too few cells")
+    if int(cells["format"]) > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a later advisor. Upgrade advisor.")
+    values = {name: _READERS.get(name, _text)(cells[name]) for name in _COLUMNS[1:]}
+    names = Names(*(values.pop(name) for name in Names._fields))
+    row = Row(names=names, **values)
+    if row.status is Status.DONE and names.kind is Kind.RUN:
+        needed = names.seed, row.policy_return, row.final_return, row.delivered_return, row.seconds
+        if None in needed or not row.steps or not row.curve or row.curve[0][0]:
+            raise ValueError("a finished run lacks a result")
+    scaled = row.margin is not None and row.low is not None and row.high is not None
+    if row.regime and names.kind is Kind.DIAGNOSIS and not scaled:
+        raise ValueError("a diagnosis lacks its margin or its range")
+    return row
+
+
+def _text(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
+def _number(cell: str) -> float:
+    if not abs(value := float(cell)) <= LARGEST_RETURN:
+        raise ValueError(f"{cell} is not finite")
+    return value
+
+
+def _count(cell: str) -> int:
+    if not 0 <= (value := int(cell)) < 2**63:
+        raise ValueError(f"{cell} is no count")
+    return value
+
+
+def _curve(cell: str) -> Curve:
+    points = (point.split("=") for point in cell.split())
+    return tuple((_count(step), _number(mean)) for step, mean in points)
+
+
+def _optional(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    return lambda cell: read(cell) if cell else None
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "kind": Kind,
+    "status": Status,
+    "regime": _optional(Regime),
+    "conclusive": _optional(lambda cell: {"true": True, "false": False}[cell.lower()]),
+    "curve": _curve,
+    **dict.fromkeys(("seed", "episodes", "steps", "evaluation_steps"), _optional(_count)),
+    **{field.name: _optional(_number) for field in fields(Row) if field.type == float | None},
+}
