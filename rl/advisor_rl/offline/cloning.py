@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,12 @@ import torch
 from torch import Tensor
 
 from advisor_rl.actor import ActionScale, Actor, Head, Normalizer
+from advisor_rl.agents.agent import Metrics
 from advisor_rl.agents.parameters import Parameters
 from advisor_rl.checkpoints.checkpoint import Checkpoint
+from advisor_rl.compiling import Step, compile_steps, graphed
 from advisor_rl.errors import TrainingError
 from advisor_rl.networks import Mlp, Network
-from advisor_rl.training.compiling import compile_step
-from advisor_rl.training.cuda_graphs import graphed
 from advisor_rl.training.precision import Precision, in_precision
 from advisor_rl.training.table import Table
 
@@ -54,7 +53,7 @@ class Cloner:
     ) -> None:
         """`examples` are observations and actions, or their number where a saved run has them."""
         self._actor, self._generator, self._updates = actor, generator, updates
-        self._mlp, self.precision = in_precision(actor.network.mlp, precision), precision
+        mlp, self.precision = in_precision(actor.network.mlp, precision), precision
         widths = [actor.observation_width, actor.action_width]
         size = examples if isinstance(examples, int) else len(examples[0])
         self.table = Table(size, 0, sum(widths), device)
@@ -64,10 +63,9 @@ class Cloner:
             targets.copy_(torch.from_numpy(actor.action_scale.to_unit(examples[1]).clip(-1, 1)))
         self._picks = torch.zeros(BATCH, dtype=torch.int64, device=device)
         self._rows = self.table.rows.new_zeros(BATCH, sum(widths))
-        self._parameters = Parameters.fresh(self._mlp.pack(actor.network.weights).to(device), LR)
-        self._fixed: tuple = self._parameters, *self._rows.split(widths, dim=1)
-        self._step: Callable[[], Tensor] = partial(self._descend, *self._fixed)
-        self._replay: Callable[[], Tensor] | None = None
+        self._parameters = Parameters.fresh(mlp.pack(actor.network.weights).to(device), LR)
+        self._step = Step(_Regression(mlp), (self._parameters, *self._rows.split(widths, dim=1)))
+        self._replay: Callable[[], Metrics] | None = None
         self.updated, self._latest = 0, self._rows.new_zeros(())
 
     @property
@@ -76,14 +74,14 @@ class Cloner:
         return replace(self._actor, network=Network(mlp, self._parameters.snapshot(mlp).weights))
 
     def compile(self) -> None:
-        self._step, self._replay = compile_step(self._descend, self._fixed), None
+        compile_steps(self._step)
 
     def update(self) -> None:
         self._parameters.lr.fill_(LR * (1 + math.cos(math.pi * self.updated / self._updates)) / 2)
         picks = torch.randint(self.table.fixed, (BATCH,), generator=self._generator)
         self._picks.copy_(picks, non_blocking=True)
         self._replay = self._replay or graphed(self._run, self._parameters)
-        self._latest = self._replay()
+        self._latest = self._replay()["actor_loss"]
         self.updated += 1
 
     def metrics(self) -> dict[str, float]:
@@ -110,15 +108,20 @@ class Cloner:
         self.updated, self._latest = saved["updated"], torch.tensor(saved["metrics"]["actor_loss"])
         self._generator.set_state(saved["rng"])
 
-    def _run(self) -> Tensor:
+    def _run(self) -> Metrics:
         torch.index_select(self.table.rows, 0, self._picks, out=self._rows)
-        return self._step()
+        return self._step.run()
 
-    def _descend(self, parameters: Parameters, inputs: Tensor, wanted: Tensor) -> Tensor:
+
+@dataclass(frozen=True)
+class _Regression:
+    mlp: Mlp
+
+    def __call__(self, parameters: Parameters, inputs: Tensor, wanted: Tensor) -> Metrics:
         def loss(vector: Tensor) -> tuple[Tensor, Tensor]:
-            output = self._mlp(self._mlp.unpack(vector), inputs)[0]
+            output = self.mlp(self.mlp.unpack(vector), inputs)[0]
             # Overshooting a bound that the logged action is at costs nothing: both are clipped.
             error = torch.where((wanted.abs() == 1) & (output * wanted > 1), 0, output - wanted)
             return error.square().mean(), error
 
-        return parameters.descend(loss)[0]
+        return {"actor_loss": parameters.descend(loss)[0]}

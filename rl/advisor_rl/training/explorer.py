@@ -1,6 +1,6 @@
 """The exploring policy. It acts on a copy of the weights, so it never waits for an update."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from advisor_rl.actor import Actor
 from advisor_rl.agents.agent import Agent
+from advisor_rl.compiling import Step
 from advisor_rl.errors import diverged
-from advisor_rl.training.compiling import compile_step
+from advisor_rl.networks import Mlp
 from advisor_rl.training.replay import for_tensors
 
 _DRAWN_AHEAD = 256
@@ -29,20 +30,16 @@ class Explorer:
     ) -> None:
         """It lives where the observations do: on the CPU, unless they are tensors elsewhere."""
         self._actor = actor if tensor_device is None else for_tensors(actor, tensor_device)
-        self._agent, self._rng, self._slots = agent, rng, slots
+        self._rng, self._slots = rng, slots
         self._device = tensor_device or torch.device("cpu")
         self._weights = actor.network.mlp.pack(actor.network.weights).to(self._device)
-        self._step: Callable[[Tensor, Tensor, Tensor], Tensor] = self._explore
+        widths = actor.observation_width, actor.action_width
+        example = self._weights, *(self._weights.new_zeros(slots, width) for width in widths)
+        self.step = Step(_Exploring(actor.network.mlp, agent), (), *example, brief=slots == 1)
         self._noise: list[Tensor] = []
 
     def adopt(self, weights: Tensor) -> None:
         self._weights = weights.to(self._device, copy=True)
-
-    def compile(self) -> None:
-        """One kernel on one thread, which has no other thread to wait for."""
-        widths = self._actor.observation_width, self._actor.action_width
-        example = [self._weights.new_zeros(self._slots, width) for width in widths]
-        self._step = compile_step(self._explore, (), self._weights, *example, one_thread=True)
 
     def act(self, observations: Any, *, uniform: bool = False) -> Any:
         """Actions in the environment's units, for one raw observation from each slot."""
@@ -55,8 +52,9 @@ class Explorer:
         if uniform:
             unit: Any = torch.erf(noise / 2**0.5)
         else:
-            x: Any = torch.from_numpy(inputs.astype(np.float32)) if hosted else inputs
-            unit = self._step(self._weights, x if hosted else x.float().contiguous(), noise)
+            if hosted:
+                inputs = torch.from_numpy(inputs.astype(np.float32, order="C"))
+            unit = self.step.run(self._weights, inputs.float().contiguous(), noise)["unit"]
         if hosted and not np.isfinite(unit := unit.numpy()).all():
             raise diverged("policy's action")
         return self._actor.action_scale.to_env(unit)
@@ -69,6 +67,11 @@ class Explorer:
         self._rng.bit_generator.state = saved["rng"]
         self._noise = [draw.to(self._device) for draw in saved["noise"]]
 
-    def _explore(self, weights: Tensor, inputs: Tensor, noise: Tensor) -> Tensor:
-        mlp = self._actor.network.mlp
-        return self._agent.explore(mlp(mlp.unpack(weights), inputs)[0], noise)
+
+@dataclass(frozen=True)
+class _Exploring:
+    mlp: Mlp
+    agent: Agent
+
+    def __call__(self, weights: Tensor, inputs: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        return {"unit": self.agent.explore(self.mlp(self.mlp.unpack(weights), inputs)[0], noise)}

@@ -14,6 +14,7 @@ from advisor_rl.agents.parameters import Parameters
 from advisor_rl.agents.sac import Sac
 from advisor_rl.agents.td3 import Td3
 from advisor_rl.checkpoints.checkpoint import Checkpoint
+from advisor_rl.compiling import compile_steps
 from advisor_rl.data.dataset import Transitions
 from advisor_rl.errors import diverged
 from advisor_rl.recipe import Recipe, Reset
@@ -36,6 +37,16 @@ FIT_POLYAK = 0.05
 """A return travels back one step for each 1 / polyak updates, and a frozen actor bears the pace."""
 RAMP_UPDATES = 2_000
 """The actor's learning rate then rises from zero, as a fresh Adam's first steps are blind."""
+
+_HELD_ELSEWHERE: tuple[str, ...] = (
+    "discount",
+    "reward_scale",
+    "reward_shift",
+    "polyak",
+    "temperature",
+)
+_HELD_ELSEWHERE += "actor_lr", "critic_lr", "temperature_lr"
+"""In the rows or the state. The equations go without, so checkpoints share their compiled code."""
 
 Work = Literal["fit", "update", "reset"]
 
@@ -85,7 +96,7 @@ class Learner:
             in_precision(actor.network.mlp, precision),
             actor.head,
             Critics(in_precision(critic.mlp, precision)),
-            settings,
+            replace(settings, **dict.fromkeys(_HELD_ELSEWHERE, math.nan)),  # type: ignore[arg-type]
             recipe.regularize,
         )
         # TD3 moves its targets only with the actor. The critics' move as far, in smaller steps.
@@ -110,9 +121,9 @@ class Learner:
         return min(self.replay.added, self.recipe.warmup_steps + self.updated)
 
     def compile(self) -> None:
-        self._updates.compile()
-        if self._steps:  # pretraining never acts
-            self._explorer.compile()
+        """It changes no weight and draws none of our numbers."""
+        acting = [self._explorer.step] if self._steps else []  # pretraining never acts
+        compile_steps(*self._updates.steps, *acting)
 
     def work(self) -> Work | None:
         """Do the next small thing that the observed steps have paid for, if there is one."""

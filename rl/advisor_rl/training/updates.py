@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from advisor_rl.agents.agent import Agent, Metrics, State
-from advisor_rl.training.compiling import compile_step
-from advisor_rl.training.cuda_graphs import graphed
+from advisor_rl.compiling import Step, graphed
 from advisor_rl.training.replay import Replay
 
 
@@ -36,16 +35,10 @@ class Updates:
             (row[:-2], own_noise, row[-2:])
             for row, own_noise in zip(picks, noise[1:].split(agent.draws), strict=True)
         ]
-        self._critic_step: Callable[..., Metrics] = partial(agent.critic_step, state, self._batch)
-        self._actor_step: Callable[..., Metrics] = partial(agent.actor_step, state, self._batch)
+        self._critic = Step(agent.critic_step, (state, self._batch), *self._inputs[0][1:])
+        self._actor = Step(agent.actor_step, (state, self._batch), self._actor_noise)
+        self.steps = self._critic, self._actor
         self._graphs: dict[tuple[int, bool], Callable[[], Metrics]] = {}
-
-    def compile(self) -> None:
-        """It changes no weight and draws none of our numbers."""
-        fixed, (_, noise, pair) = (self._state, self._batch), self._inputs[0]
-        critic = compile_step(self._agent.critic_step, fixed, noise, pair)
-        actor = compile_step(self._agent.actor_step, fixed, self._actor_noise)
-        self._critic_step, self._actor_step, self._graphs = critic, actor, {}
 
     def __call__(
         self, critic_steps: int, actor: bool, offline_share: float | None, rng: np.random.Generator
@@ -67,5 +60,5 @@ class Updates:
     def _run(self, critic_steps: int, actor: bool) -> Metrics:
         for places, noise, pair in self._inputs[:critic_steps]:
             torch.index_select(self._replay.table.rows, 0, places, out=self._rows)
-            metrics = self._critic_step(noise, pair)
-        return metrics | self._actor_step(self._actor_noise) if actor else metrics
+            metrics = self._critic.run(noise, pair)
+        return metrics | self._actor.run(self._actor_noise) if actor else metrics

@@ -1,0 +1,91 @@
+"""A step: a function on tensors of fixed shapes that runs eagerly until it is compiled."""
+
+import hashlib
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from advisor_rl.compiling import tracing
+from advisor_rl.compiling.libraries import MANIFEST, load
+
+
+class Step:
+    """`function(*fixed, *arguments)`, for arguments that are laid out as those in `example` are.
+
+    The function gives named tensors, which a later call may overwrite. It must pickle, and its
+    `repr` must tell it from any that computes something else, as a frozen dataclass's method does.
+    A `brief` one is too short to be worth sharing among threads.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., dict[str, Tensor]],
+        fixed: tuple,
+        *example: Tensor,
+        brief: bool = False,
+    ) -> None:
+        self._function, self._inputs, self._brief = function, (*fixed, *example), brief
+        self._bound = tree_leaves(fixed)
+        self.run: Callable[..., dict[str, Tensor]] = partial(function, *fixed)
+
+    def compiled(self, threads: int) -> Callable[..., dict[str, Tensor]]:
+        """What can take the place of `run`. Making it changes no tensor."""
+        if self.on_gpu:
+            return partial(tracing.for_gpu(self._function, self._inputs), *self._bound)
+        threads = 1 if self._brief else threads
+        folder = _cache_folder() / self._key(threads)
+        if not (folder / MANIFEST).exists():
+            _build_elsewhere(self._function, self._inputs, threads, folder)
+        return load(folder, self._bound, keep_gil=self._brief)
+
+    @property
+    def on_gpu(self) -> bool:
+        return tree_leaves(self._inputs)[0].is_cuda
+
+    def _key(self, threads: int) -> str:
+        layouts = [(x.shape, x.stride(), x.dtype) for x in tree_leaves(self._inputs)]
+        machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), threads
+        described = repr((self._function, layouts, machine, _source_hash()))
+        return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+
+def compile_steps(*steps: Step, threads: int | None = None) -> None:
+    """All of them, or on a failure none."""
+    compile = partial(Step.compiled, threads=threads or torch.get_num_threads())
+    with ThreadPoolExecutor() as pool:  # Inductor is not made for threads, and a GPU's runs here
+        apart = {step: pool.submit(compile, step) for step in steps if not step.on_gpu}
+        runs = [apart[step].result() if step in apart else compile(step) for step in steps]
+    for step, run in zip(steps, runs, strict=True):
+        step.run = run
+
+
+def _build_elsewhere(*arguments: object) -> None:
+    """Inductor takes seconds to import and 200 MB, which the run is spared in this way."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", f"import {tracing.__name__} as t; t.build_from_stdin()"],
+        input=pickle.dumps(arguments),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+    )
+    if done.returncode:
+        raise RuntimeError(done.stdout.decode(errors="replace") or f"status {done.returncode}")
+
+
+def _cache_folder() -> Path:
+    home = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
+    return Path(home or Path.home() / ".cache").absolute() / "advisor"
+
+
+@cache
+def _source_hash() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,137 @@
+"""Turning a step, gradients and optimiser included, into one graph, and compiling that.
+
+Tracing records autograd's work as plain operations, which `torch.compile` cannot do. The graph
+goes straight to its backend, Inductor: it needs no guards, and meets no recompilation limit.
+"""
+
+import json
+import pickle
+import shutil
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from advisor_rl.checkpoints.writing import written_whole
+from advisor_rl.compiling.libraries import LIBRARY, MANIFEST
+
+_SHORT_SUM = 32
+"""Up to here a loop that fuses with its neighbours beats a call into oneDNN."""
+
+
+def for_gpu(function: Callable[..., Any], inputs: tuple) -> Callable[..., Any]:
+    """A function of the inputs' leaves, compiled in this process."""
+    from torch import _inductor as inductor  # these two take seconds to import
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    flat, scratch = _flattened(function, inputs)
+    with warnings.catch_warnings(action="ignore"):
+        graph = make_fx(flat)(*scratch)
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        compiled: Any = inductor.compile(graph, scratch)
+        compiled(*scratch)
+    return compiled
+
+
+def build_from_stdin() -> None:
+    """The whole work of a process that `Step` has started. It prints the cause of a failure."""
+    try:
+        _build(*pickle.load(sys.stdin.buffer))
+    except Exception as error:
+        print(error if str(error).strip() else repr(error))
+        raise
+
+
+def _build(function: Callable[..., Any], inputs: tuple, threads: int, folder: Path) -> None:
+    """A shared library for this CPU, whose inputs are the results' tensors and the leaves."""
+    from torch._inductor.compile_fx import compile_fx_aot
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    torch.set_num_threads(threads)
+    flat, scratch = _flattened(function, inputs)
+    results = {name: value.clone().contiguous() for name, value in flat(*scratch).items()}
+    tensors = [*results.values(), *scratch]
+
+    def in_place(*tensors: Tensor) -> tuple[()]:
+        for result, value in zip(tensors, flat(*tensors[len(results) :]).values(), strict=False):
+            result.copy_(value)
+        return ()
+
+    aten, rewrites = torch.ops.aten, {}
+    if torch.backends.mkldnn.is_available():
+        rewrites = {aten.baddbmm.default: _add_product, aten.bmm.default: _product}
+    graph = make_fx(in_place, rewrites, tracing_mode="fake")(*tensors)
+    graph.graph.eliminate_dead_code()
+    arguments = graph.graph.find_nodes(op="placeholder")
+    used = [i for i, node in enumerate(arguments) if node.users]
+    for node in [node for node in arguments if not node.users]:
+        graph.graph.erase_node(node)
+    graph.graph.set_codegen(torch.fx.graph.CodeGen())
+    graph.recompile()
+    options = {
+        "cpp.threads": threads,
+        "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
+    }
+    built = compile_fx_aot(graph, [tensors[i] for i in used], config_patches=options)
+    with written_whole(folder / LIBRARY, overwrite=True) as draft:
+        shutil.copy(str(built), draft)
+    shapes = {name: value.shape for name, value in results.items()}
+    with written_whole(folder / MANIFEST, overwrite=True) as draft:
+        draft.write_text(json.dumps({"results": shapes, "used": used}))
+
+
+def _flattened(function: Callable[..., Any], inputs: tuple) -> tuple[Callable[..., Any], list[Any]]:
+    leaves, structure = tree_flatten(inputs)
+
+    def flat(*leaves: Tensor) -> Any:
+        return function(*tree_unflatten(list(leaves), structure))
+
+    return flat, [_scratch(leaf) for leaf in leaves]
+
+
+def _scratch(x: Tensor) -> Tensor:
+    """A copy with the same strides, for which alone the graph is compiled."""
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
+
+
+def _add_product(bias: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return bias + _product(a, b)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """A batched product by the quickest route for its shape."""
+    if a.dtype == torch.bfloat16:  # torch takes oneDNN itself, but would copy a batch of one
+        return torch.mm(a[0], b[0])[None] if len(a) == 1 else NotImplemented
+    if 1 in (a.shape[1], b.shape[2]) or a.shape[2] <= _SHORT_SUM:
+        return (a.unsqueeze(-1) * b.unsqueeze(1)).sum(2)
+    pairs = zip(a, b.mT, strict=True)
+    products = [_onednn_linear()(x.contiguous(), weight) for x, weight in pairs]
+    if len(products) == 2:  # stacking copies them, whereas a selection fuses
+        return torch.where(torch.arange(2).view(2, 1, 1) == 0, products[0], products[1])
+    return torch.stack(products) if len(products) > 1 else products[0][None]
+
+
+@cache
+def _onednn_linear() -> Callable[[Tensor, Tensor], Tensor]:
+    """x @ weight.T. oneDNN uses AVX-512 wherever there is some; MKL takes twice as long on AMD's.
+
+    It is an operation of our own because Inductor takes oneDNN's only for constant weights.
+    """
+    from torch._inductor import ir, lowering, mkldnn_ir
+
+    def lowered(x: Any, weight: Any) -> Any:
+        return ir.TensorBox.create(mkldnn_ir.LinearUnary.create(x, weight, None, "none", [], ""))
+
+    name = "advisor::onednn_linear"
+    torch.library.define(name, "(Tensor x, Tensor weight) -> Tensor")
+    torch.library.register_fake(name, lambda x, weight: x.new_empty(len(x), len(weight)))
+    operation = torch.ops.advisor.onednn_linear.default
+    lowering.register_lowering(operation, type_promotion_kind=None)(lowered)
+    return operation
