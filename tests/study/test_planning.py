@@ -99,9 +99,9 @@ def test_code_beside_the_study_is_found_from_anywhere_and_counts_without_its_com
 
 
 def test_a_zip_takes_its_statistics_along(real):
-    zips = sorted(file.parent for file in real.glob("zoo/*/vec_normalize.pkl"))
-    source = policy_source(str(next(zips[0].glob("*.zip"))), Path())
-    assert {"vec_normalize.pkl", "config.yml"} <= {file.name for file in source.files}
+    source = policy_source("zoo/ppo-Hopper-v3/Hopper-v3", real)
+    names = [file.name for file in source.files]
+    assert names == ["Hopper-v3.zip", "config.yml", "vecnormalize.pkl"]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def results(report):
 
 def test_a_run_of_a_study_is_the_run_that_a_user_would_get(performed):
     report = run(more="recipes = ['replay', 'auto']\nseeds = [3]")
-    common = {"steps": 30, "eval_every": 15, "eval_episodes": 2, "episodes": 4, "seed": 3}
+    common = {"steps": 30, "eval_every": 15, "eval_episodes": 2, "episodes": 10, "seed": 3}
     common |= {"env": "support.tasks:dial", "simulator": True, "score_range": (-10, 10)}
     for row in report.rows[1:]:
         recipe = row.names.recipe
@@ -62,7 +62,7 @@ def test_a_run_of_a_study_is_the_run_that_a_user_would_get(performed):
         None,
         "superior",
         "warmup",
-        4,
+        10,
     )
 
 
