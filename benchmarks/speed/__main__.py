@@ -11,6 +11,7 @@ from benchmarks.speed import machine
 from benchmarks.speed.commands import ROOT
 
 DEFAULT = "finetuning", "ensembles", "pretraining", "recipes", "rollouts", "startup", "memory"
+DEFAULT += "control", "growth"
 SECTIONS = *DEFAULT, "gpu", "learning"
 
 

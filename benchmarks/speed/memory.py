@@ -36,7 +36,7 @@ def measure(options):
         peaks = {side: Counter() for side in sides.values()}
 
         def sample(side):
-            peaks[side] = max(peaks[side], _resident(side.process.pid), key=lambda x: x["peak"])
+            peaks[side] = max(peaks[side], resident(side.process.pid), key=lambda x: x["peak"])
 
         run_until(sides.values(), sample, SAMPLE_EVERY)
     rows = [
@@ -57,7 +57,7 @@ def measure(options):
     )
 
 
-def _resident(group):
+def resident(group):
     """KiB. The leader counts with its high-water mark, which no sampling can miss."""
     parts = Counter()
     for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
@@ -65,7 +65,7 @@ def _resident(group):
             if pid == group:
                 sizes = _sizes(f"/proc/{pid}/status")
                 highest, files = max(sizes["VmHWM"], sizes["VmRSS"]), sizes["RssFile"]
-                parts.update(peak=highest, own=highest - files, files=files)
+                parts.update(peak=highest, own=highest - files, files=files, now=sizes["VmRSS"])
             elif os.getpgid(pid) == group:
                 sizes = _sizes(f"/proc/{pid}/smaps_rollup")
                 private = sizes["Private_Clean"] + sizes["Private_Dirty"]

@@ -1,7 +1,6 @@
 """Between a loop's own observations and actions, and the learner's rows."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,10 @@ class SinglePort:
         """A vector that is already flat is taken as it is."""
         layout = self._layout
         try:
-            if isinstance(observation, Mapping | tuple) or np.size(observation) != layout.width:
+            is_flat = isinstance(observation, np.ndarray) and observation.size == layout.width
+            if not is_flat and (
+                not isinstance(observation, list) or len(observation) != layout.width
+            ):
                 observation = flatten(observation, layout, 1 - age / self._horizon)
             rows = np.array(observation, dtype=float).reshape(1, layout.width)
         except (LookupError, TypeError, ValueError) as error:
@@ -72,7 +74,7 @@ class TensorPort:
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
+    if not math.isfinite(sum(values.ravel().tolist())):  # quicker than NumPy on a few numbers
         raise _not_finite(name)
     return values
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,6 +37,7 @@ def load(folder: Path, bound: list[Tensor], *, keep_gil: bool) -> Callable[..., 
             ctypes.byref(model), c_size_t(1), b"cpu", None
         )
     )
+    _keep_freed_memory()
     run = library.AOTInductorModelContainerRun
     run.argtypes = c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p, c_void_p
 
@@ -49,6 +51,15 @@ def load(folder: Path, bound: list[Tensor], *, keep_gil: bool) -> Callable[..., 
 
     weakref.finalize(step, library.AOTInductorModelContainerDelete, model).atexit = False
     return step
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands free memory back beyond twice the largest block that it has seen freed.
+
+    A step frees all its buffers, and faulting them in again took a third of Cal-QL's time. So it
+    is shown a block of the largest size that counts, which is never touched.
+    """
+    np.empty(2**25 - 2**13, np.uint8)
 
 
 def _check(status: int) -> None:

@@ -54,7 +54,9 @@ class Explorer:
         else:
             if hosted:
                 inputs = torch.from_numpy(inputs.astype(np.float32, order="C"))
-            unit = self.step.run(self._weights, inputs.float().contiguous(), noise)["unit"]
+            else:
+                inputs = inputs.float().contiguous()
+            unit = self.step.run(self._weights, inputs, noise)["unit"]
         if hosted and not np.isfinite(unit := unit.numpy()).all():
             raise diverged("policy's action")
         return self._actor.action_scale.to_env(unit)

@@ -46,7 +46,7 @@ _HELD_ELSEWHERE: tuple[str, ...] = (
     "temperature",
 )
 _HELD_ELSEWHERE += "actor_lr", "critic_lr", "temperature_lr"
-"""In the rows or the state. The equations go without, so checkpoints share their compiled code."""
+"""In the rows or the state. The equations go without, so that checkpoints share compiled code."""
 
 Work = Literal["fit", "update", "reset"]
 

@@ -105,12 +105,16 @@ class Replay:
 
     def draw(self, size: int, offline_share: float | None, rng: np.random.Generator) -> np.ndarray:
         """Places in the table: this share of them offline, or for None all equally likely."""
+        # Raw bits, since `rng.integers` spends longer on its arguments than on the numbers.
+        places = (rng.bit_generator.random_raw(size) >> 1).view(np.int64)
         if offline_share is None:
-            return rng.integers(self.offline_size + self.online_size, size=size)
+            return places % (self.offline_size + self.online_size)
         offline = round(size * offline_share)
-        online = (self.offline_size, self.offline_size + max(self.online_size, 1), size - offline)
-        parts = (0, self.offline_size, offline), online
-        return np.concatenate([rng.integers(*part) for part in parts if part[2]])
+        if offline:
+            places[:offline] %= self.offline_size
+        if offline < size:
+            places[offline:] = self.offline_size + places[offline:] % max(self.online_size, 1)
+        return places
 
     def sample(self, size: int, offline_share: float | None, rng: np.random.Generator) -> Batch:
         places = torch.from_numpy(self.draw(size, offline_share, rng))
