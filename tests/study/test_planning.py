@@ -99,7 +99,7 @@ def test_code_beside_the_study_is_found_from_anywhere_and_counts_without_its_com
 
 
 def test_a_zip_takes_its_statistics_along(real):
-    source = policy_source("zoo/ppo-Hopper-v3/Hopper-v3", real)
+    source = policy_source("zoo/ppo-Hopper-v3/Hopper-v3.zip", real)
     names = [file.name for file in source.files]
     assert names == ["Hopper-v3.zip", "config.yml", "vecnormalize.pkl"]
 

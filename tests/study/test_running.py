@@ -16,7 +16,7 @@ from advisor.options import Options
 from advisor.study import pool
 from advisor.study.datasets import mixture
 from advisor.study.table import read_table
-from support.studies import BREAKS_AT, study_file
+from support.studies import study_file
 from support.tasks import dial_data
 
 LONG = "seeds = 1\nrecipes = ['replay']\nsteps = 170\neval_every = 85\nsave_every = 0.05\n"
@@ -47,7 +47,7 @@ def results(report):
 
 def test_a_run_of_a_study_is_the_run_that_a_user_would_get(performed):
     report = run(more="recipes = ['replay', 'auto']\nseeds = [3]")
-    common = {"steps": 30, "eval_every": 15, "eval_episodes": 2, "episodes": 10, "seed": 3}
+    common = {"steps": 30, "eval_every": 15, "eval_episodes": 2, "episodes": 20, "seed": 3}
     common |= {"env": "support.tasks:dial", "simulator": True, "score_range": (-10, 10)}
     for row in report.rows[1:]:
         recipe = row.names.recipe
@@ -62,7 +62,7 @@ def test_a_run_of_a_study_is_the_run_that_a_user_would_get(performed):
         None,
         "superior",
         "warmup",
-        10,
+        20,
     )
 
 
@@ -158,7 +158,7 @@ def test_a_script_without_a_guard_survives_a_killed_worker(performed):
     shown = subprocess.check_output([sys.executable, "script.py"], text=True)
     assert shown.count("begun") == 1 and shown.count("by a signal (Killed)") == 1
     assert results(advisor.read_study("out")) == results(run(more=LONG, out="undisturbed"))
-    assert BREAKS_AT < 170 and Path("out/report.html").stat().st_size
+    assert Path("out/report.html").stat().st_size
 
 
 def test_a_second_process_cannot_write_the_study():

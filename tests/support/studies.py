@@ -15,7 +15,7 @@ seeds = 2
 steps = 30
 eval_every = 15
 eval_episodes = 2
-episodes = 10
+episodes = 20
 recipes = ["warmup", "replay"]
 metrics = []
 

@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 import advisor
 from advisor.cli.arguments import AsJson
 from advisor_rl.errors import InputError
+from advisor_rl.files import read_head
 
 if TYPE_CHECKING:
     from advisor.study.report import StudyReport
@@ -51,6 +52,7 @@ def study(
         elif dry_run:
             rows = advisor.plan_study(source, out=out, on_progress=on_progress)
         elif out is None:
+            read_head(source)  # a mistyped folder of results ends up here too
             raise InputError("The study needs a folder for its results. Pass --out DIR.")
         else:
             report = advisor.run_study(

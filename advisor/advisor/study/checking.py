@@ -25,8 +25,8 @@ def check_training(recipe: str | Recipe, options: Entry) -> None:
     resolved, steps = training.resolved("replay", options["steps"]), options["steps"]
     if (idle := resolved.warmup_steps + (resolved.reset.at if resolved.reset else 0)) >= steps:
         raise InputError(
-            f"The recipe {resolved.name} takes {idle:,} steps to its last start, and a run has "
-            f"{steps:,}. Raise steps."
+            f"The recipe {resolved.name} needs more than {idle:,} steps for its warm-up and any "
+            f"reset, and a run has {steps:,}. Raise steps."
         )
 
 

@@ -81,8 +81,7 @@ def gaps(report: StudyReport) -> Iterator[Section]:
         first = {(row.status, row.cause): row for row in reversed(rows)}
         counts = Counter((row.status, row.cause) for row in rows)
         lines = [
-            [str(first[key].names), key[1] or "It has not run yet.", f"{count:,} {key[0]}"]
-            for key, count in counts.items()
+            [str(first[key].names), key[1], f"{count:,} {key[0]}"] for key, count in counts.items()
         ]
         if len(lines) > _MOST_CAUSES:
             lead += f" The table of results has {len(lines) - _MOST_CAUSES:,} more causes."

@@ -1,6 +1,7 @@
 """Doing one job, wherever that is. A job whose folder is finished only reads it again."""
 
 import hashlib
+import os
 import shutil
 import time
 from pathlib import Path
@@ -32,12 +33,13 @@ def perform(job: Job, home: Path, root: Path | None = None) -> Row:
     try:
         values = do(folder, job.arguments(home, root))
         values.setdefault("seconds", time.perf_counter() - began)
-        return Row(job.key, job.names, Status.DONE, **values)
+        status = Status.DONE
     except Exception as error:  # whatever went wrong, the other jobs go on
-        cause = (
-            str(error) if isinstance(error, AdvisorError) else f"{type(error).__name__}: {error}"
-        )
-        return Row(job.key, job.names, Status.FAILED, cause=cause)
+        kind = "" if isinstance(error, AdvisorError) else f"{type(error).__name__}: "
+        status, values = Status.FAILED, {"cause": f"{kind}{error}"}
+    # The table travels, so a cause names the study's folders from the study's own.
+    cause = values.pop("cause", "").replace(f"{folder.parents[1]}{os.sep}", "")
+    return Row(job.key, job.names, status, cause=cause, **values)
 
 
 def _dataset(folder: Path, arguments: dict[str, Any]) -> dict[str, Any]:
