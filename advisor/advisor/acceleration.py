@@ -1,41 +1,53 @@
 """Deciding whether to compile a learner's update."""
 
-from collections.abc import Callable
-
 from advisor.progress import OnProgress, Progress
 from advisor_rl.errors import InputError
+from advisor_rl.offline.cloning import Cloner
+from advisor_rl.training.learner import Learner
 
-COMPILE_FROM = 5_000
-"""Updates from which compiling repays its time."""
+COMPILE_FROM = 10_000
+"""The updates of a usual agent that repay compiling on a cold cache."""
+
+_USUAL_LOAD = 35_000_000  # two 2 x 256 critics and a batch of 256
 
 
 def compile_if_worthwhile(
-    compile: Callable[[], None],
+    learner: Cloner | Learner,
     updates: int,
     wanted: bool | None,
     report: OnProgress,
     notes: list[str],
 ) -> bool:
-    """Whether the update is now compiled. A failure is an error only where it was asked for."""
-    if wanted is False or (wanted is None and updates < COMPILE_FROM):
+    """Whether the update is now compiled. A failure is an error only where it was asked for.
+
+    The cache plays no part in the choice, since compiled code rounds differently and a seed is to
+    give the same run each time. Half of what compiling saves is overhead, whatever the load.
+    """
+    worthwhile = updates * (1 + learner.load / _USUAL_LOAD) / 2 >= COMPILE_FROM
+    if wanted is False or (wanted is None and not worthwhile):
         return False
+    if (cause := _failure(learner, report)) and wanted:
+        raise InputError(
+            f"The update cannot be compiled ({cause}). "
+            "Install a C++ compiler and Python's headers, or pass --no-compile."
+        )
+    notes += _eager_because(cause)
+    return not cause
+
+
+def compile_again(learner: Cloner | Learner, report: OnProgress, notes: list[str]) -> None:
+    """For a compiled run that goes on, perhaps on a machine with no compiler."""
+    notes += _eager_because(_failure(learner, report))
+
+
+def _failure(learner: Cloner | Learner, report: OnProgress) -> str:
     report(Progress("Compiling the update", detail="slow the first time only"))
     try:
-        compile()
+        learner.compile()
     except Exception as error:  # torch reports a missing toolchain in many ways
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
-        if wanted:
-            raise InputError(
-                f"The update cannot be compiled ({cause}). "
-                "Install a C++ compiler and Python's headers, or pass --no-compile."
-            ) from error
-        notes.append(f"The update ran eagerly, as it could not be compiled ({cause}).")
-        return False
-    return True
+        return (str(error).strip() or repr(error)).splitlines()[0]
+    return ""
 
 
-def compile_as_before(
-    compile: Callable[[], None], compiled: bool, report: OnProgress, notes: list[str]
-) -> bool:
-    """For a run that goes on, perhaps on a machine with no compiler."""
-    return compiled and compile_if_worthwhile(compile, COMPILE_FROM, None, report, notes)
+def _eager_because(cause: str) -> list[str]:
+    return [f"The update ran eagerly, as it could not be compiled ({cause})."] if cause else []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from advisor.acceleration import compile_as_before
+from advisor.acceleration import compile_again
 from advisor.folders import RunFolder
 from advisor.interrupts import Interrupts
 from advisor.options import Options
@@ -96,7 +96,8 @@ class OfflineRun:
             learner = Learner(networks, RECIPE, size, steps=0, device=device, precision=precision)
         learner.restore(saved["learner"])
         folder.rewind(saved, learner.table)
-        compile_as_before(learner.compile, plan.compiled, options.on_progress, notes)
+        if plan.compiled:
+            compile_again(learner, options.on_progress, notes)
         if saved["task"] and not task:
             notes.append("It was resumed without --env, so the policy has no score.")
         run = cls(plan, learner, start, notes, folder, task, options)

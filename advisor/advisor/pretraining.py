@@ -91,7 +91,7 @@ def pretrain(
             learner = _learner(
                 sized, dataset, task, critics or 2, settings, precision, given, notes
             )
-        compiled = compile_if_worthwhile(learner.compile, steps, compile, given.on_progress, notes)
+        compiled = compile_if_worthwhile(learner, steps, compile, given.on_progress, notes)
         start = replace(learner.checkpoint(), layout=dataset.layout, env=record)
         start = facts.described(start, "pretraining")
         plan = Schooling(

@@ -29,7 +29,7 @@ def measure(options):
         ["Updates", "Median", "99th percentile", "Longest", "Late start, 99th", "Updates/s"],
         rows,
         f"Milliseconds for `act`. Targets: 0.2 and 2. {steps:,} steps of {CHEETAH} with a pause of "
-        f"{1000 * PERIOD:g} ms after each, while a thread updates 2 × 256 networks without a break. "
+        f"{1000 * PERIOD:g} ms after each, while a thread keeps updating 2 × 256 networks. "
         "A late start is by how much the loop overslept that pause, waiting for a core or the GIL.",
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from advisor.acceleration import compile_as_before, compile_if_worthwhile
+from advisor.acceleration import compile_again, compile_if_worthwhile
 from advisor.diagnosis import Diagnosis
 from advisor.folders import RunFolder
 from advisor.options import Options
@@ -88,7 +88,7 @@ class Preparation:
         if recipe.reset and resets_first and not recipe.restarts:
             learner.reset(recipe.reset)
         compiled = compile_if_worthwhile(
-            learner.compile, learner.planned_updates, plan.compile, options.on_progress, self.notes
+            learner, learner.planned_updates, plan.compile, options.on_progress, self.notes
         )
         settled = {"recipe": learner.recipe, "compile": compiled, "precision": learner.precision}
         self.origin = replace(origin, plan=replace(plan, **settled))  # type: ignore[arg-type]
@@ -142,7 +142,8 @@ def restored(
     origin, report = Origin.restored(saved["origin"]), options.on_progress
     learner = origin.learner(saved["offline"], pick_device(options.device), tensor_device)
     course = Course.restored(saved, origin, learner, folder, report, stop_when)
-    compile_as_before(learner.compile, bool(origin.plan.compile), report, course.standing.notes)
+    if origin.plan.compile:
+        compile_again(learner, report, course.standing.notes)
     _open_records(course)
     return course
 

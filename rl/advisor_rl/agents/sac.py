@@ -29,9 +29,6 @@ class Sac:
         """One for the target. Cal-QL adds groups of actions: from π(s'), from π(s), and uniform."""
         return 1 + 3 * self.settings.cql_samples * self.regularize
 
-    def explore(self, output: Tensor, noise: Tensor) -> Tensor:
-        return self.head.bound(self.head.draw(output, noise))
-
     def target(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Tensor:
         """y = r + γ (min Q'(s', a') - α log π(a' | s')), with a' ~ π(s') or the best of several."""
         several = self.regularize and self.settings.max_backup

@@ -25,9 +25,6 @@ class Td3:
     actor_has_target: ClassVar[bool] = True
     draws: ClassVar[int] = 1
 
-    def explore(self, output: Tensor, noise: Tensor) -> Tensor:
-        return (self.head.mode(output) + self.settings.exploration_noise * noise).clamp(-1, 1)
-
     def target(self, state: State, batch: Batch, noise: Tensor, pair: Tensor) -> Tensor:
         """y = r + γ (min Q'(s', a') - β_c ‖a' - a'_data‖²), with a' = π'(s') + clipped noise."""
         limit, weight = self.settings.target_noise_clip, self.settings.critic_bc_weight

@@ -73,6 +73,11 @@ class Cloner:
         mlp = self._actor.network.mlp
         return replace(self._actor, network=Network(mlp, self._parameters.snapshot(mlp).weights))
 
+    @property
+    def load(self) -> int:
+        """The multiplications in one pass over a batch."""
+        return len(self._parameters.values) * BATCH
+
     def compile(self) -> None:
         compile_steps(self._step)
 

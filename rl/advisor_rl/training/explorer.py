@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advisor_rl.actor import Actor
-from advisor_rl.agents.agent import Agent
+from advisor_rl.actor import Actor, Head
 from advisor_rl.compiling import Step
 from advisor_rl.errors import diverged
 from advisor_rl.networks import Mlp
+from advisor_rl.settings import AgentSettings
 from advisor_rl.training.replay import for_tensors
 
 _DRAWN_AHEAD = 256
@@ -23,7 +23,7 @@ class Explorer:
     def __init__(
         self,
         actor: Actor,
-        agent: Agent,
+        settings: AgentSettings,
         rng: np.random.Generator,
         slots: int,
         tensor_device: torch.device | None,
@@ -35,7 +35,9 @@ class Explorer:
         self._weights = actor.network.mlp.pack(actor.network.weights).to(self._device)
         widths = actor.observation_width, actor.action_width
         example = self._weights, *(self._weights.new_zeros(slots, width) for width in widths)
-        self.step = Step(_Exploring(actor.network.mlp, agent), (), *example, brief=slots == 1)
+        spread = None if settings.algorithm == "sac" else settings.exploration_noise
+        exploring = _Exploring(actor.network.mlp, actor.head, spread)
+        self.step = Step(exploring, (), *example, brief=slots == 1)
         self._noise: list[Tensor] = []
 
     def adopt(self, weights: Tensor) -> None:
@@ -72,8 +74,14 @@ class Explorer:
 
 @dataclass(frozen=True)
 class _Exploring:
+    """SAC samples from its policy. TD3 adds noise of a fixed `spread`."""
+
     mlp: Mlp
-    agent: Agent
+    head: Head
+    spread: float | None
 
     def __call__(self, weights: Tensor, inputs: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        return {"unit": self.agent.explore(self.mlp(self.mlp.unpack(weights), inputs)[0], noise)}
+        output = self.mlp(self.mlp.unpack(weights), inputs)[0]
+        if self.spread is None:
+            return {"unit": self.head.bound(self.head.draw(output, noise))}
+        return {"unit": (self.head.mode(output) + self.spread * noise).clamp(-1, 1)}

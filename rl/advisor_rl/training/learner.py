@@ -45,8 +45,8 @@ _HELD_ELSEWHERE: tuple[str, ...] = (
     "polyak",
     "temperature",
 )
-_HELD_ELSEWHERE += "actor_lr", "critic_lr", "temperature_lr"
-"""In the rows or the state. The equations go without, so that checkpoints share compiled code."""
+_HELD_ELSEWHERE += "actor_lr", "critic_lr", "temperature_lr", "return_steps", "exploration_noise"
+"""The updates' equations go without these, so that checkpoints share their compiled code."""
 
 Work = Literal["fit", "update", "reset"]
 
@@ -102,7 +102,7 @@ class Learner:
         # TD3 moves its targets only with the actor. The critics' move as far, in smaller steps.
         self._critic_polyak = 1 - (1 - settings.polyak) ** (1 / self._delay)
         self.state = _first_state(start, FIT_POLYAK if fit_critic else self._critic_polyak, device)
-        self._explorer = Explorer(actor, self.agent, acting_rng, slots, tensor_device)
+        self._explorer = Explorer(actor, settings, acting_rng, slots, tensor_device)
         self.act = self._explorer.act
         self.observe, self.table = self.replay.add, self.replay.table
         self._updates = Updates(
@@ -119,6 +119,12 @@ class Learner:
     def step(self) -> int:
         """The steps of the environment that have been observed and learned from."""
         return min(self.replay.added, self.recipe.warmup_steps + self.updated)
+
+    @property
+    def load(self) -> int:
+        """The multiplications in one pass of the critics over all that an update has them score."""
+        actions = 1 + (self.agent.draws - 1) / 3  # Cal-QL's skip the target's pass
+        return round(len(self.state.critic.values) * self.start.settings.batch_size * actions)
 
     def compile(self) -> None:
         """It changes no weight and draws none of our numbers."""
