@@ -15,11 +15,11 @@ from filelock import FileLock, Timeout
 from advisor import provenance
 from advisor.report import write_report
 from advisor_rl.checkpoints import Checkpoint, save_checkpoint
-from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.errors import InputError, import_extra
 from advisor_rl.files import parsing
 from advisor_rl.training.saves import Saves
 from advisor_rl.training.table import Table
+from advisor_rl.writing import written_whole
 
 FORMAT_VERSION = 1
 

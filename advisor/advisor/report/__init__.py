@@ -2,13 +2,13 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from advisor_rl.errors import InputError
+from advisor_rl.writing import written_whole
 
 MAX_SOURCES = 24
 
@@ -48,12 +48,8 @@ def write_page(path: Path, render: Callable[[], str]) -> Path:
     require_free(path)
     with _unlogged():
         page = render()
-    with _writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-            draft = Path(folder, _NAME)
-            draft.write_text(page, encoding="utf-8")
-            draft.replace(path)
+    with written_whole(path, overwrite=True) as draft:
+        draft.write_text(page, encoding="utf-8")
     return path
 
 

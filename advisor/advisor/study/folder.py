@@ -19,9 +19,9 @@ from advisor.study.table import (
     read_table,
     table_text,
 )
-from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.errors import InputError
 from advisor_rl.files import parsing
+from advisor_rl.writing import written_whole
 
 _LOCK, _RECORD, _RETIRED = ".study-lock", "study.json", "retired.csv"
 

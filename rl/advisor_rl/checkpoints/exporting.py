@@ -16,9 +16,9 @@ from advisor_rl.actor import Actor
 from advisor_rl.checkpoints.checkpoint import NORMALISER, Checkpoint
 from advisor_rl.checkpoints.formats.native import METADATA_KEY
 from advisor_rl.checkpoints.formats.onnx import open_session
-from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.errors import InputError, import_extra
 from advisor_rl.policy import Policy
+from advisor_rl.writing import written_whole
 
 TOLERANCE = 1e-4
 """The largest error allowed, as a share of the size of the actions."""

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.compiling.libraries import LIBRARY, MANIFEST
+from advisor_rl.writing import written_whole
 
 _SHORT_SUM = 32
 """Up to here a loop that fuses with its neighbours beats a call into oneDNN."""

@@ -14,10 +14,10 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from advisor_rl.checkpoints.formats.native import METADATA_KEY, decode, encode
-from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.errors import InputError
 from advisor_rl.files import parsing
 from advisor_rl.training.table import Table
+from advisor_rl.writing import written_whole
 
 VERSION = 1
 

@@ -13,12 +13,12 @@ import torch
 
 from advisor_rl.actor import ActionScale, Actor, Head, Normalizer
 from advisor_rl.checkpoints.checkpoint import Checkpoint, Fact, Unknowns
-from advisor_rl.checkpoints.writing import written_whole
 from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.errors import InputError
 from advisor_rl.layout import Layout
 from advisor_rl.networks import Mlp, Moments, Network
 from advisor_rl.settings import AgentSettings
+from advisor_rl.writing import written_whole
 
 VERSION = 1
 METADATA_KEY = "advisor"  # the only one, since safetensors writes several in a random order
