@@ -87,7 +87,8 @@ def prepared(
             )
         examination = Examination(choose_reading(setting))
         diagnosis, notes = _diagnosis(examination, required=training.auto)
-        if not examination.episodes:
+        # A dry run has no curve to begin, so it plays only what a distillation needs.
+        if not examination.episodes and (not rehearsal or setting.checkpoint.actor is None):
             examination.play(training.episodes_for(setting.task))
         played = examination.episodes
         yield Preparation(

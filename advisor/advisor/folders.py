@@ -6,7 +6,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from advisor import provenance
 from advisor.report import write_report
 from advisor_rl.checkpoints import Checkpoint, save_checkpoint
-from advisor_rl.errors import InputError, import_extra
+from advisor_rl.errors import AdvisorError, InputError, import_extra
 from advisor_rl.files import parsing
 from advisor_rl.training.saves import Saves
 from advisor_rl.training.table import Table
@@ -25,6 +25,8 @@ FORMAT_VERSION = 1
 
 SAVE_EVERY = 30.0
 """Seconds."""
+
+NO_REPORT = "There is no report."
 
 _LOCK, _STATE, _DRAFT = ".lock", "resume-state", ".draft-"
 
@@ -97,8 +99,15 @@ class RunFolder:
                 if (self.path / _LOCK).exists()
                 else f"{self.path} is not a run's folder: it has no settings.json. Check the path."
             )
+        with self.restoring():
+            if (self.read("settings") or {})["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{self.path} was written by a later advisor. Upgrade advisor.")
         with self._locked():
             yield self
+
+    def restoring(self) -> AbstractContextManager[None]:
+        """A block in which an entry that is missing or does not fit means damage."""
+        return parsing(self.path, "a run")
 
     def begin(self, settings: Mapping[str, Any]) -> None:
         self.write("settings", {"format_version": FORMAT_VERSION, **settings})
@@ -152,22 +161,29 @@ class RunFolder:
 
     def rewind(self, state: dict[str, Any], table: Table) -> None:
         """Put the rows back, and forget what was written after the save."""
+        if self._metrics.is_symlink():  # it would be cut short, wherever it leads
+            raise InputError(f"{self._metrics} is a link. Put a copy of the file in its place.")
         self._saves.fill(table)
         self._began -= state["seconds"]
-        if self._metrics.exists() and self._metrics.stat().st_size > state["logged"]:
-            os.truncate(self._metrics, state["logged"])
+        if self._metrics.exists():  # a power cut can leave less than was logged, and half a line
+            logged = self._metrics.read_bytes().rfind(b"\n", 0, state["logged"]) + 1
+            os.truncate(self._metrics, logged)
         for draft in self.path.glob(f"{_DRAFT}*"):
-            shutil.rmtree(draft)
+            shutil.rmtree(draft, ignore_errors=True)
         if self.read("versions") is None:
             self.write("versions", provenance.versions())
 
-    def finish(self, summary: Mapping[str, Any] | None = None) -> None:
-        """With a summary the run counts as finished, so the rest can be made up for later."""
+    def finish(self, summary: Mapping[str, Any] | None = None) -> tuple[str, ...]:
+        """With a summary the run counts as finished. Gives a note if it has no report."""
         if summary is not None:
             self.write("summary", summary)
         self._saves.remove()
-        if summary is not None or not (self.path / "report.html").exists():
-            write_report(self.path)
+        try:
+            if summary is not None or not (self.path / "report.html").exists():
+                write_report(self.path)
+        except (AdvisorError, OSError) as error:
+            return (f"{NO_REPORT} {error}",)
+        return ()
 
     def how_to_resume(self, env: object = None) -> str:
         """`env` is the user's "module:factory", which no file may import unasked."""

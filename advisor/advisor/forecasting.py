@@ -56,6 +56,9 @@ def forecast(checkpoint: Any, data: Any = None, env: Any = None, **options: Any)
         plan, diagnosis = preparation.origin.plan, preparation.diagnosis
         preparation.setting.options.on_progress(Progress("Timing"))
         evaluations = plan.steps // plan.eval_every + CLOSING_EVALUATIONS
+        evaluation_steps = evaluations * plan.eval_episodes * preparation.origin.horizon
+        if plan.budget is not None:
+            evaluation_steps = min(evaluation_steps, plan.budget)
         reason = diagnosis.recommendation.reason if diagnosis and training.auto else "You chose it."
         untimed = ["The estimate leaves out generating the rows."] * (
             plan.recipe.replay == "generated"
@@ -67,17 +70,17 @@ def forecast(checkpoint: Any, data: Any = None, env: Any = None, **options: Any)
             settings=preparation.settings(),
             environment_seconds=_environment_seconds(preparation, evaluations),
             learning_seconds=_update_seconds(preparation) * preparation.learner.planned_updates,
-            evaluation_steps=evaluations * plan.eval_episodes * preparation.origin.horizon,
+            evaluation_steps=evaluation_steps,
             notes=(*preparation.notes, *untimed),
         )
 
 
 def _update_seconds(preparation: Preparation) -> float:
-    """For each of the critics' updates, on one step of π0's."""
-    learner, episode = preparation.learner, preparation.played[0]
-    states, flags = episode.observations, np.zeros(1, bool)
-    step = states[:1], episode.actions[:1], episode.rewards[:1], states[1:2], flags, flags
-    learner.observe(Transitions(*(x.repeat(preparation.origin.slots, axis=0) for x in step)))
+    """For each of the critics' updates, on one blank step."""
+    learner, origin = preparation.learner, preparation.origin
+    states, actions = (np.zeros((origin.slots, n)) for n in (origin.layout.width, origin.low.size))
+    flags = np.zeros(origin.slots, bool)
+    learner.observe(Transitions(states, actions, np.zeros(origin.slots), states, flags, flags))
     for _ in range(2):
         learner.update()
     began, made = time.perf_counter(), 0

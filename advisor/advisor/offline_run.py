@@ -94,8 +94,9 @@ class OfflineRun:
         else:
             networks = Start(start.actor, start.critic, saved["agent"], False)
             learner = Learner(networks, RECIPE, size, steps=0, device=device, precision=precision)
-        learner.restore(saved["learner"])
-        folder.rewind(saved, learner.table)
+        with folder.restoring():
+            learner.restore(saved["learner"])
+            folder.rewind(saved, learner.table)
         if plan.compiled:
             compile_again(learner, options.on_progress, notes)
         if saved["task"] and not task:
@@ -149,8 +150,7 @@ class OfflineRun:
             seconds=folder.seconds,
             notes=tuple(self._notes),
         )
-        folder.finish(result.to_dict())
-        return result
+        return replace(result, notes=result.notes + folder.finish(result.to_dict()))
 
     def _train(self, interrupts: Interrupts) -> None:
         learner, plan, report = self._learner, self._plan, self._options.on_progress

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from advisor.folders import FORMAT_VERSION, RunFolder
+from advisor.folders import RunFolder
 from advisor.offline_run import OfflineRun, Pretrained
 from advisor.options import Options
 from advisor.progress import OnProgress, Progress, silent
@@ -22,7 +23,6 @@ from advisor_rl.checkpoints import load_checkpoint
 from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.envs import Task
 from advisor_rl.errors import InputError
-from advisor_rl.files import parsing
 from advisor_rl.layout import TIME_LEFT, Layout
 
 _INHERITED = "seed", "parallel_envs", "route", "episodes"
@@ -50,26 +50,27 @@ def resume(
     on_progress(Progress("Loading"))
     with torch.inference_mode(False), RunFolder(Path(folder)).reopened() as files:
         settings = files.read("settings") or {}
-        with parsing(files.path, "a run"):
-            if settings["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{folder} was written by a later advisor. Upgrade advisor.")
+        with files.restoring():
             if (summary := files.read("summary")) is not None:
                 return _finished(files, settings, summary)
-            before = settings["options"]
+            saved, before = files.load(), settings["options"]
+            was = saved["origin"] if "origin" in saved else saved["task"]
             inherited = {name: before[name] for name in _INHERITED if name in before}
-            given = before["env_kwargs"] if env_kwargs is None and _is_named(env) else env_kwargs
+            if env_kwargs is None and _is_named(env):
+                env_kwargs = before["env_kwargs"]
+                if was and was["record"] and env == before["env"]:
+                    # An id's arguments may have been adjusted to the dataset.
+                    env_kwargs = {**(env_kwargs or {}), **was["record"].kwargs}
             device = device or before["device"]
         options = Options(
-            env=env, env_kwargs=given, device=device, on_progress=on_progress, **inherited
+            env=env, env_kwargs=env_kwargs, device=device, on_progress=on_progress, **inherited
         )
-        saved = files.load()
         if "origin" not in saved:
-            scored = saved["task"]
-            if scored is None or (env is None and scored["record"] is None):
+            if was is None or (env is None and was["record"] is None):
                 return OfflineRun.restored(saved, files, None, options).finish()
-            with _same_task(scored, settings, options) as task:
+            with _same_task(was, settings, options) as task:
                 return OfflineRun.restored(saved, files, task, options).finish()
-        with _same_task(saved["origin"], settings, options) as task:
+        with _same_task(was, settings, options) as task:
             course = restored(saved, files, options, stop_when, task.tensor_device)
             del saved
             return drive(course, task, options)
@@ -82,7 +83,7 @@ def _is_named(env: Any) -> bool:
 def _finished(
     files: RunFolder, settings: Mapping[str, Any], summary: Mapping[str, Any]
 ) -> Run | Pretrained:
-    files.finish()
+    summary = {**summary, "notes": [*summary["notes"], *files.finish()]}
     if "method" in summary:
         return Pretrained.from_dict(summary, files.path, load_checkpoint(files.path))
     stored = (files.path / "policy.safetensors").exists()
@@ -99,22 +100,21 @@ def _same_task(
     if options.env is None and record is None:
         raise InputError(
             f"The run's environment, {settings['env']}, is not a registered id with plain "
-            "arguments. Pass it again with --env module:factory, or as env= in Python."
+            "arguments. Pass it again with --env module:factory, or as env= in Python. A loop of "
+            "your own goes on with advisor.reopen_tuner."
         )
-    if record is not None and options.env == settings["options"]["env"]:
-        # An id's arguments may have been adjusted to the dataset.
-        options = replace(options, env_kwargs={**(options.env_kwargs or {}), **record.kwargs})
     options = replace(options, horizon=was["horizon"], simulator=was["simulator"])
     with open_recorded_task(record, None, options) as task:
         offered = dict(task.layout.parts) | {TIME_LEFT: 1}
         slots = 1 if task.tensor_device is None else len(task.own_batch())
-        same = all(offered.get(key) == width for key, width in layout.parts)
-        same &= (
-            slots == was.get("slots", slots) and task.low.tolist() == was["low"].ravel().tolist()
-        )
-        if not same or task.high.tolist() != was["high"].ravel().tolist():
+        if not (
+            all(offered.get(key) == width for key, width in layout.parts)
+            and slots == was.get("slots", slots)
+            and np.array_equal([task.low, task.high], [was["low"].ravel(), was["high"].ravel()])
+            and (record is None or task.record is None or record.id == task.record.id)
+        ):
             raise InputError(
                 f"{task.name} differs from the run's environment, {settings['env']}, in its "
-                "observations, actions or slots. Pass the same one."
+                "id, observations, actions or slots. Pass the same one."
             )
         yield replace(task, layout=layout)

@@ -52,7 +52,8 @@ def test_the_command_line_wins_over_the_file_and_the_recorded_command_repeats_bo
     ).read_bytes()
 
 
-def test_a_dry_run_shows_the_plan_and_writes_nothing(tmp_path):
+def test_a_dry_run_shows_the_plan_and_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("advisor.forecasting._TIMED_SECONDS", 0.01)
     shown = run("finetune --config run.toml --dry-run --out a").stdout
     assert all(word in shown for word in ("warmup", "You chose it", "actor_lr=0.01", "about 0:00:"))
     assert not (tmp_path / "a").exists()

@@ -1,11 +1,13 @@
 """A run that is stopped in any way and resumed ends as an unbroken one does."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,6 +16,7 @@ import pytest
 
 import advisor
 from advisor import Recipe, Reset
+from advisor.folders import RunFolder
 from advisor.tuning import preparing
 from advisor_rl.training import learner
 from support.runs import DIAL, QUICK, logged, outcome, sabotaged, sending
@@ -63,7 +66,11 @@ def snapshots_of(run, tmp_path, monkeypatch, count):
 @pytest.mark.parametrize("case", CASES)
 def test_a_kill_in_the_middle_of_any_write_loses_nothing(case, tmp_path, monkeypatch):
     monkeypatch.setattr(learner, "MAX_CAPACITY", 40)  # so that the buffer wraps around
-    run = lambda out: finetune(out, case, save_every=0.01, floor=-9.0)  # noqa: E731
+    asked = itertools.count()  # a save falls due by count, so that a slow machine makes no more
+    monkeypatch.setattr(
+        RunFolder, "unsaved_seconds", property(lambda _: 99 * (next(asked) % 37 == 0))
+    )
+    run = lambda out: finetune(out, case, floor=-9.0)  # noqa: E731
     for killed in snapshots_of(run, tmp_path, monkeypatch, 3):
         advisor.resume(killed, dial)
         assert outcome(killed) == outcome(tmp_path / "run")
@@ -145,6 +152,7 @@ def test_a_full_disk_is_named_and_loses_nothing(writes, unbroken, tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(advisor.InputError, match="No space left"):
         patch.setattr(Path, "write_bytes", write_some)
         finetune(tmp_path, save_every=0)
+    monkeypatch.setattr(RunFolder, "unsaved_seconds", -1)  # a save on each step is slow
     with (tmp_path / "metrics.jsonl").open("a") as log:
         log.write('{"event": "upd')
     advisor.resume(tmp_path, dial)
@@ -211,6 +219,48 @@ def test_another_environment_is_refused(tmp_path):
     interrupted(tmp_path, small_agent(), dial)
     with pytest.raises(advisor.InputError, match="differs from the run's"):
         advisor.resume(tmp_path, gym.wrappers.RescaleAction(dial(), *np.float32([-2, 2])))
+
+
+def test_another_id_is_refused_though_its_spaces_fit(tmp_path, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Other-v0", replace(gym.spec("Pendulum-v1"), id="Other-v0"))
+    interrupted(tmp_path, small_agent(observations=3), "Pendulum-v1", horizon=20)
+    with pytest.raises(advisor.InputError, match="differs from the run's"):
+        advisor.resume(tmp_path, "Other-v0")
+
+
+def test_arguments_given_to_resume_win_over_the_run_s(tmp_path):
+    interrupted(
+        tmp_path, small_agent(observations=3), "Pendulum-v1", horizon=20, env_kwargs={"g": 3}
+    )
+    with pytest.raises(advisor.InputError, match="TypeError"):
+        advisor.resume(tmp_path, "Pendulum-v1", env_kwargs={"g": "heavy"})
+
+
+def test_a_log_that_is_a_link_is_not_cut_short(tmp_path):
+    interrupted(tmp_path / "run", small_agent(), dial)
+    (other := tmp_path / "other.txt").write_text("mine\n" * 10_000)
+    (tmp_path / "run/metrics.jsonl").unlink()
+    (tmp_path / "run/metrics.jsonl").symlink_to(other)
+    with pytest.raises(advisor.InputError, match="is a link"):
+        advisor.resume(tmp_path / "run", dial)
+    assert other.read_text() == "mine\n" * 10_000
+
+
+def test_a_log_that_a_power_cut_shortened_goes_on_in_whole_lines(tmp_path):
+    interrupted(tmp_path, small_agent(), dial)
+    os.truncate(tmp_path / "metrics.jsonl", (tmp_path / "metrics.jsonl").stat().st_size - 9)
+    advisor.resume(tmp_path, dial)
+    assert logged(tmp_path, "evaluation")[-1]["step"] == 60
+
+
+@pytest.mark.parametrize("entry", ["parts", "origin", "plan", "learner", "logged", "rows"])
+def test_a_save_with_an_entry_missing_is_called_damaged(entry, tmp_path):
+    interrupted(tmp_path, small_agent(), dial)
+    for path in (tmp_path / "resume-state").iterdir():
+        name = b'\\"%b\\":' % entry.encode()
+        path.write_bytes(path.read_bytes().replace(name, name.upper()))
+    with pytest.raises(advisor.InputError, match="damaged"):
+        advisor.resume(tmp_path, dial)
 
 
 def test_a_policy_that_is_no_network_stays_a_candidate(tmp_path, monkeypatch):

@@ -10,8 +10,14 @@ import advisor
 from advisor import Recipe
 from support.runs import DIAL, QUICK, logged
 from support.tasks import dial, dial_data, small_agent
+from support.tensor_envs import Reach
 
 STATES = np.zeros((1, 2))
+
+
+@pytest.fixture(autouse=True)
+def _brief_timing(monkeypatch):
+    monkeypatch.setattr("advisor.forecasting._TIMED_SECONDS", 0.01)
 
 
 def misled(out, **options):
@@ -51,11 +57,48 @@ def test_a_floor_above_the_start_waits_until_it_is_reached(tmp_path):
 
 def test_a_callback_ends_training_at_the_point_that_it_accepts(tmp_path):
     run = advisor.finetune(
-        small_agent(**QUICK), env=dial, recipe=Recipe("any", 10), steps=5000, eval_every=20,
+        small_agent(**QUICK), env=dial, recipe=Recipe("any", 10), steps=5000, eval_every=23,
         out=tmp_path, stop_when=lambda point: point.mean > 5, compile=False, **DIAL,
     )  # fmt: skip
     assert [point.mean > 5 for point in run.curve] == [False] * (len(run.curve) - 1) + [True]
-    assert (run.stopped, run.steps) == ("callback", run.curve[-1].step)
+    assert (run.stopped, run.steps) == ("callback", run.curve[-1].step) and run.steps % 23 == 0
+
+
+def test_an_evaluation_may_use_the_last_steps_that_a_budget_spares(tmp_path):
+    options = {"recipe": Recipe("any", 5), "eval_every": 15, "eval_episodes": 2, **DIAL}
+    run = advisor.finetune(small_agent(), env=dial, budget=155, episodes=2, out=tmp_path, **options)
+    assert run.steps == 155 - 20 - 20 - 5 * 20
+
+
+def test_a_budget_that_the_diagnosis_would_leave_no_warm_up_is_refused(tmp_path):
+    options = {"recipe": Recipe("any", 50), "eval_episodes": 1, "episodes": 20, **DIAL}
+    with pytest.raises(advisor.InputError, match="but the run has 20"):
+        advisor.finetune(small_agent(), dial_data(0.5), dial, budget=270, out=tmp_path, **options)
+
+
+def test_a_budget_neither_overshoots_in_a_tensor_environment_nor_cuts_its_episodes(tmp_path):
+    options = {"recipe": Recipe("any", 200), "eval_every": 8, "eval_episodes": 8, "episodes": 8}
+    env, cost = Reach(), 8 * 10
+    budget = 6 * cost + 29 * 8 + 3
+    run = advisor.finetune(small_agent(), env=env, budget=budget, out=tmp_path, **options, **DIAL)
+    assert run.steps == 29 * 8 and len(logged(tmp_path, "episode")) >= 2 * 8
+
+
+@pytest.mark.reports
+def test_a_report_that_cannot_be_written_leaves_the_run_finished(tmp_path):
+    def intrude(_):
+        (tmp_path / "report.html").write_text("my own page")
+
+    options = {"recipe": "minimal", "steps": 5, "eval_episodes": 1, "stop_when": intrude}
+    run = advisor.finetune(small_agent(), env=dial, out=tmp_path, **options)
+    assert "There is no report" in run.notes[-1] and "is not a report" in run.notes[-1]
+    assert advisor.resume(tmp_path).steps == 5
+    assert (tmp_path / "report.html").read_text() == "my own page"
+
+
+def test_a_forecast_with_nothing_to_diagnose_does_not_move_a_robot():
+    found = advisor.forecast(small_agent(), env=(robot := dial()), recipe="minimal", steps=40)
+    assert robot.unwrapped.resets == 0 and found.learning_seconds > 0
 
 
 def test_tensorboard_gets_the_same_metrics(tmp_path):

@@ -10,39 +10,8 @@ import pytest
 import advisor
 from advisor import Recipe
 from advisor_rl.training.learner import Learner
-from support.runs import QUICK, logged, outcome
+from support.runs import QUICK, STATE, logged, opened, outcome, play
 from support.tasks import Dial, constant, dial, dial_data, small_agent
-
-SPACES = {"observation_space": Dial.observation_space, "action_space": Dial.action_space}
-STATE = np.zeros(2)
-
-
-def opened(out, agent=None, data=None, **options):
-    options = {
-        "recipe": Recipe("any", 20),
-        "budget": 500,
-        "eval_episodes": 2,
-        "compile": False,
-    } | options
-    agent = agent or small_agent(lean=-0.5, **QUICK)
-    return advisor.open_tuner(agent, data, out=out, horizon=10, **SPACES, **options)
-
-
-def play(tuner, robot, update=True, most=None):
-    turns = []
-    for turn in tuner.episodes():
-        if len(turns) == most:
-            break
-        turns.append(turn)
-        (observation, _), over = robot.reset(seed=turn.seed), False
-        while not over:
-            action = tuner.act(observation)
-            following, reward, terminated, truncated, _ = robot.step(action)
-            over = tuner.observe(observation, action, reward, following, terminated, truncated)
-            if update:
-                tuner.update()
-            observation = following
-    return turns
 
 
 @pytest.mark.parametrize("threaded", [False, True])
@@ -138,7 +107,7 @@ def test_stopping_early_still_delivers(tmp_path):
         tuner.stop()
         play(tuner, Dial())
     assert (tuner.result.stopped, tuner.result.steps) == ("caller", 60)
-    with pytest.raises(advisor.InputError, match="used all its steps"):
+    with pytest.raises(advisor.InputError, match="is closed"):
         tuner.act(STATE)
 
 
@@ -170,6 +139,8 @@ def test_dict_observations_and_reused_buffers(tmp_path):
         (({"a": STATE}, [0.0], 0.0, STATE), "does not fit"),
         ((STATE, [0.0], 0.0, STATE + np.nan), "observation holds NaN"),
         ((STATE, [0.0], np.nan, STATE), "reward holds NaN"),
+        ((np.array([1e300, -1e300]), [0.0], 0.0, STATE), "observation holds NaN or infinity"),
+        ((STATE, [0.0], -1e300, STATE), "reward holds NaN or infinity"),
         ((STATE, [0.0], STATE, 0.0), "order of its arguments"),
     ],
 )

@@ -1,5 +1,6 @@
 """The summary of a fine-tuning run, and of a dry one."""
 
+import math
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
@@ -9,6 +10,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from advisor.cli.layout import listed, number, rows
+from advisor.folders import NO_REPORT
 from advisor.forecasting import Forecast
 from advisor.runs import Run
 
@@ -34,6 +36,7 @@ def summary(run: Run) -> RenderableType:
         f"prior {show(run.prior)} + stability {show(run.stability)} + plasticity "
         f"{show(run.plasticity)} = best {show(run.best_return)}"
     )
+    reported = not any(note.startswith(NO_REPORT) for note in run.notes)
     table = rows(
         [
             ("Recipe", run.recipe),
@@ -46,7 +49,7 @@ def summary(run: Run) -> RenderableType:
                 f"{_DELIVERED[run.delivered]}: {show(run.delivered_return)} on new seeds",
             ),
             ("Saved in", str(run.folder)),
-            ("Report", str(run.folder / "report.html")),
+            *[("Report", str(run.folder / "report.html"))] * reported,
             *listed("Notes", run.notes),
         ]
     )
@@ -68,7 +71,7 @@ def forecast(found: Forecast) -> RenderableType:
     )
     duration = f"about {timedelta(seconds=round(found.seconds))}"
     if found.environment_seconds is None:
-        steps = settings["steps"] + found.evaluation_steps
+        steps = min(settings["steps"] + found.evaluation_steps, settings["budget"] or math.inf)
         duration += f" for the updates, and the environment's time for up to {steps:,} steps"
     table = rows(
         [

@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,9 @@ class Course:
         """The steps that training may take, after what the evaluations took and still need."""
         if (budget := self._plan.budget) is None:
             return self._plan.steps
-        left = budget - self.curve.steps_spent - CLOSING_EVALUATIONS * self._evaluation_cost
-        return min(self._plan.steps, left)
+        owed = (CLOSING_EVALUATIONS + (not self.curve.points)) * self._evaluation_cost
+        overshoot = self.origin.slots - 1  # all slots step together
+        return min(self._plan.steps, budget - self.curve.steps_spent - owed - overshoot)
 
     @property
     def trained(self) -> bool:
@@ -126,18 +127,21 @@ class Course:
 
     def trial(self) -> Trial | None:
         """What is to be played before training goes on, or before the run can finish."""
-        curve, learner = self.curve, self.learner
+        curve, learner, standing = self.curve, self.learner, self.standing
         if not curve.points:
             return Trial("initial", curve.kept["initial"], Stream.DIAGNOSIS)
         if self.trained:
             if curve.points[-1].step == learner.step:
+                if standing.evaluation_due:  # of a policy that has not learned: drop its episodes
+                    standing.evaluation_due, standing.played = False, []
                 self._report(Progress("Choosing the policy to deliver"))
                 return curve.closing_trial()
-        elif not self.standing.evaluation_due:
+        elif not standing.evaluation_due:
             return None
-        elif self._plan.budget and not self.standing.played:
+        elif self._plan.budget and not standing.played:
             spare = self._plan.budget - curve.steps_spent - learner.replay.added
             if spare < (CLOSING_EVALUATIONS + 1) * self._evaluation_cost:
+                standing.evaluation_due = False
                 return None
         return Trial("last", self.origin.described(learner.checkpoint()), Stream.DIAGNOSIS)
 
@@ -215,16 +219,16 @@ class Course:
             notes=tuple(self.standing.notes),
             curve=tuple(curve.points),
         )
-        self.folder.finish(run.to_dict())
-        return run
+        return replace(run, notes=run.notes + self.folder.finish(run.to_dict()))
 
     def _add_point(self, trial: Trial, returns: np.ndarray) -> None:
         self.torn, standing, own = True, self.standing, trial.name == "last"
-        for name in self.curve.add(self.learner.step, trial.policy, returns):
+        for name in self.curve.add(self.learner.step if own else 0, trial.policy, returns):
             self.folder.keep(name, trial.policy)
         point = self.curve.points[-1]
         self.folder.log("evaluation", **point._asdict())
-        standing.evaluation_due = not own and not self.origin.starts_as_given
+        still_initial = self.origin.starts_as_given and not self.learner.step
+        standing.evaluation_due = not own and not still_initial
         notes: list[str] = []
         if not standing.evaluation_due and not self.trained:
             action, notes = self._floor.judge(point)

@@ -30,7 +30,7 @@ def drive(course: Course, task: Task, options: Options) -> Run:
         tensors=tensors,
     )
     with tuner.guarded(course.folder.how_to_resume(options.env)):
-        observations = _retrace(course, envs) if task.simulator else None
+        observations = _retrace(course, envs) if task.simulator and not course.trained else None
         for turn in tuner.episodes(continuing=observations is not None):
             if observations is None:
                 observations = envs.reset([turn.seed])
@@ -42,7 +42,8 @@ def drive(course: Course, task: Task, options: Options) -> Run:
                     over = tuner.observe(
                         observations, actions, rewards, following, terminated, done
                     )
-                tuner.update()
+                tuner.update()  # whose evaluation may end training
+                over = over or course.trained
                 observations = envs.current if tensors else following
             observations = None
     assert tuner.result is not None

@@ -84,15 +84,18 @@ def reopen_tuner(
     with RunFolder(Path(folder)).reopened() as files:
         if files.read("summary") is not None:
             raise InputError(f"The run in {folder} has finished. advisor.resume gives its result.")
-        saved = files.load()
-        if "origin" not in saved or saved["origin"]["slots"] > 1:
-            raise InputError(f"{folder} is no run of a single environment. Use advisor.resume.")
-        device = device or (files.read("settings") or {})["device"]
+        with files.restoring():
+            saved = files.load()
+            if "origin" not in saved or saved["origin"]["slots"] > 1:
+                raise InputError(f"{folder} is no run of a single environment. Use advisor.resume.")
+            device = device or (files.read("settings") or {})["device"]
         with torch.inference_mode(False):
             options = Options(device=device, on_progress=on_progress)
-            tuner = Tuner(restored(saved, files, options, stop_when, None))
+            course = restored(saved, files, options, stop_when, None)
+            if course.standing.trail:
+                course.cut()
         del saved
-        with tuner.guarded(_how_to_resume(files)):
+        with Tuner(course).guarded(_how_to_resume(files)) as tuner:
             yield tuner
 
 

@@ -83,7 +83,7 @@ class Training:
     def episodes_for(self, task: Task) -> int:
         return self.eval_episodes or (10 if task.simulator else 5)
 
-    def steps_for(self, task: Task, diagnosis_episodes: int = 0) -> int:
+    def steps_for(self, task: Task, diagnosis_episodes: int = 0, spent: int = 0) -> int:
         """At most. A budget that the evaluations and the diagnosis could use up is refused."""
         if self.budget is None:
             return self.steps or 0
@@ -95,7 +95,7 @@ class Training:
                 f"The budget is {self.budget:,} steps, and choosing a policy can take {needed:,} "
                 f"in episodes of {task.horizon:,}. Raise it, or lower --eval-episodes or --horizon."
             )
-        return min(self.steps or self.budget, self.budget - reserved)
+        return min(self.steps or self.budget, self.budget - reserved - spent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,9 +113,9 @@ class Plan:
     tensorboard: bool
 
     @classmethod
-    def of(cls, training: Training, task: Task, recommended: str, slots: int) -> "Plan":
+    def of(cls, training: Training, task: Task, recommended: str, slots: int, spent: int) -> "Plan":
         """Evaluations lie at least two horizons of each slot apart, unless the caller sets them."""
-        steps = training.steps_for(task)
+        steps = training.steps_for(task, spent=spent)
         spacing = max(steps // (20 if task.simulator else 5), 2 * task.horizon * slots)
         plan = cls(**{field.name: getattr(training, field.name) for field in fields(cls)})
         return replace(

@@ -10,6 +10,9 @@ from advisor_rl.data import Transitions
 from advisor_rl.envs.observations import flatten
 from advisor_rl.errors import EnvError
 
+_LARGEST = 3.4e38
+"""Rows are kept in float32, where a larger number is infinite."""
+
 
 class SinglePort:
     """For one environment. It checks and copies all that it is given, as drivers reuse buffers."""
@@ -48,7 +51,7 @@ class SinglePort:
                 f"observe takes an action of shape {self._low.shape} and one reward. Check the "
                 "order of its arguments."
             ) from error
-        if not math.isfinite(reward):
+        if not abs(reward) < _LARGEST:
             raise _not_finite("reward")
         return Transitions(
             self.rows(observation, age),
@@ -74,7 +77,7 @@ class TensorPort:
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    if not math.isfinite(sum(values.ravel().tolist())):  # quicker than NumPy on a few numbers
+    if not math.hypot(*values.ravel().tolist()) < _LARGEST:  # quicker than NumPy on a few numbers
         raise _not_finite(name)
     return values
 

@@ -52,7 +52,8 @@ class Preparation:
         self.played, self.notes, self._spent = played, list(notes), 0
         checkpoint, task, options = setting.checkpoint, setting.task, setting.options
         slots = 1 if task.tensor_device is None else len(task.own_batch())
-        plan = Plan.of(training, task, diagnosis.recommendation.recipe if diagnosis else "", slots)
+        advised = diagnosis.recommendation.recipe if diagnosis else ""
+        plan = Plan.of(training, task, advised, slots, _length(played))
         recipe = plan.recipe
         _require_time_for(recipe, plan.steps)
         if recipe.replay != "none":
@@ -139,9 +140,12 @@ def restored(
     saved: dict[str, Any], folder: RunFolder, options: Options, stop_when: Any, tensor_device: Any
 ) -> Course:
     """The run as it was last saved."""
-    origin, report = Origin.restored(saved["origin"]), options.on_progress
+    report = options.on_progress
+    with folder.restoring():
+        origin = Origin.restored(saved["origin"])
     learner = origin.learner(saved["offline"], pick_device(options.device), tensor_device)
-    course = Course.restored(saved, origin, learner, folder, report, stop_when)
+    with folder.restoring():
+        course = Course.restored(saved, origin, learner, folder, report, stop_when)
     if origin.plan.compile:
         compile_again(learner, report, course.standing.notes)
     _open_records(course)
@@ -203,7 +207,8 @@ def _require_time_for(recipe: Recipe, steps: int) -> None:
         cause += f" and resets {recipe.reset.at:,} later"
     if steps < needed:
         raise InputError(
-            f"The recipe {recipe.name} {cause}, but the run has {steps:,}. Raise --steps."
+            f"The recipe {recipe.name} {cause}, but the run has {steps:,}. "
+            "Raise --steps or --budget."
         )
 
 

@@ -24,6 +24,9 @@ from advisor_rl.rollouts import Episode, Stream, episode_seeds
 _OVERDUE = 1.5
 """A save waits this many of its intervals for an episode to end."""
 
+_OVER = "The episode is over. End it when observe returns True, and ask episodes() for the next."
+_LEFT = "This tuner is closed. Use its result, or go on with advisor.reopen_tuner."
+
 
 class Turn(NamedTuple):
     """One episode for the loop to play."""
@@ -59,6 +62,8 @@ class Tuner:
         self._observed, self._age = self._learner.replay.added, len(self._standing.trail)
         self._trial: Trial | None = None
         self._total = 0.0
+        self._halted = course.trained  # whether the next step must wait for a new turn
+        self._closed = False  # whether the run is over, or its folder is no longer held
         self._failure: BaseException | None = None
         self.result: Run | None = None
         """Set when `episodes` has run out."""
@@ -105,20 +110,22 @@ class Tuner:
             self._age += 1
             if self._trial is not None:
                 self._total += float(step.rewards[0])
-                if ended:
-                    self._end_evaluation()
+                self._halted = ended  # `episodes` scores it, as that waits for the lock and disk
                 return ended
             self._inbox.append(step)
             self._observed += self._origin.slots
             if ended and single:
                 self._age = 0
-        return ended or bool(self._standing.stopped) or self._observed >= self._course.allowance
+            self._halted = bool(self._standing.stopped) or self._observed >= self._course.allowance
+        return ended or self._halted
 
     def update(self, seconds: float | None = None) -> int:
         """Learn from all that has been observed, or for about so long. Gives the updates made."""
         deadline, made = math.inf if seconds is None else time.perf_counter() + seconds, 0
         with self._lock, torch.inference_mode(False):
-            while self.result is None and self._step():
+            if self._closed:
+                return 0
+            while self._step():
                 made += 1
                 self._save_after(_OVERDUE)
                 if time.perf_counter() >= deadline:
@@ -138,16 +145,19 @@ class Tuner:
         while self.result is None:
             with self._lock, torch.inference_mode(False):
                 self._raise_failure()
+                if self._closed:
+                    raise InputError(_LEFT)
                 self.update()
                 if not continuing or course.trained:
                     self._abandon_episode()
                     self._trial = self._next_trial()
-                if self._trial is None and course.trained:
+                if course.curve.delivered_return is not None:
                     with self.interrupts:
                         self.result = course.finish()
+                        self._closed = self._halted = True
                     return
                 self._save_after(1)
-            continuing, trial = False, self._trial
+            continuing, self._halted, trial = False, False, self._trial
             stream = trial.stream if trial else Stream.TRAINING
             number = len(self._standing.played) if trial else self._standing.episodes
             yield Turn(episode_seeds(self._origin.seed, stream, 1, number)[0], trial is not None)
@@ -196,9 +206,12 @@ class Tuner:
     def _suspend(self) -> None:
         course = self._course
         with self._lock, self.interrupts:
+            whole, self._closed, self._halted = self._halted, True, True
             if self.result is None and not course.torn and course.folder.read("summary") is None:
                 self._drain()
-                if self._trial is not None:  # half an episode scores nothing, but was paid for
+                if whole:
+                    self._end_evaluation()
+                elif self._trial is not None:  # half an episode scores nothing, but was paid for
                     course.curve.steps_spent += self._age
                     self._trial, self._age = None, 0
                 course.save()
@@ -214,8 +227,7 @@ class Tuner:
             self._course.take(self._inbox.popleft())
 
     def _save_after(self, intervals: float) -> None:
-        due = self._course.folder.unsaved_seconds >= intervals * self._origin.plan.save_every
-        if due and self.result is None:
+        if self._course.folder.unsaved_seconds >= intervals * self._origin.plan.save_every:
             with self.interrupts:
                 self._drain()
                 self._course.save()
@@ -233,8 +245,7 @@ class Tuner:
         trial, total, steps = self._trial, self._total, self._age
         self._trial, self._total, self._age = None, 0.0, 0
         if trial is not None and steps:
-            with self._lock:  # which no update holds for long, as none is due during a trial
-                self._course.record(trial, [total], steps)
+            self._course.record(trial, [total], steps)
 
     def _abandon_episode(self) -> None:
         """The loop has left an episode that had not ended, or a resumed run cannot retrace one."""
@@ -247,10 +258,8 @@ class Tuner:
 
     def _require_running(self) -> None:
         self._raise_failure()
-        if self.result or (self._trial is None and self._observed >= self._course.allowance):
-            raise InputError(
-                "Training has used all its steps. End the episode when observe returns True."
-            )
+        if self._halted:
+            raise InputError(_LEFT if self._closed else _OVER)
 
     def _raise_failure(self) -> None:
         if self._failure is not None:
