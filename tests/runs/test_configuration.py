@@ -77,6 +77,13 @@ def test_a_mistake_is_named_before_any_work(extra, cause, tmp_path):
     assert result.exit_code == 2 and cause in result.stderr and not (tmp_path / "a").exists()
 
 
+def test_a_tilde_in_the_file_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "run.toml").write_text('out = "~/a"' + FILE)
+    assert run("finetune --config run.toml").exit_code == 0
+    assert (tmp_path / "home/a/summary.json").exists()
+
+
 def test_a_setting_outside_its_table_is_pointed_there(tmp_path):
     (tmp_path / "run.toml").write_text("actor_lr = 0.1")
     result = run("finetune --config run.toml")

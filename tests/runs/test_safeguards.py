@@ -50,6 +50,12 @@ def test_or_stops_at_once(tmp_path):
     assert (run.stopped, run.steps) == ("floor", 60) and "below the floor of 5.0" in run.notes[-1]
 
 
+@pytest.mark.parametrize("steps", [60, 400])
+def test_a_policy_below_the_floor_is_not_played_again(steps, tmp_path):
+    _, run = misled(tmp_path, floor=5.0, on_floor="stop", steps=steps, episodes=2)
+    assert run.evaluation_steps == 20 * len(["π0", "the failure", "π0's choice", "π0's score"])
+
+
 def test_a_floor_above_the_start_waits_until_it_is_reached(tmp_path):
     _, run = misled(tmp_path, floor=9.9, steps=120)
     assert run.stopped is None and "holds only once it is reached" in run.notes[-1]

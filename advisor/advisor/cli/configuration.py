@@ -1,6 +1,7 @@
 """Settings from `--set` and from a `--config` file."""
 
 import json
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +48,8 @@ def _as_typed(name: str, value: Any) -> Any:
     if isinstance(value, list):
         words = [str(each) for each in value]
         return words if name in ("key", "score_range") else ",".join(words)
+    if isinstance(value, str):  # no shell has seen it
+        return os.path.expanduser(value)  # noqa: PTH111 (it may be no path at all)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

@@ -226,6 +226,7 @@ class Course:
         for name in self.curve.add(self.learner.step if own else 0, trial.policy, returns):
             self.folder.keep(name, trial.policy)
         point = self.curve.points[-1]
+        self.curve.last_failed = self._floor.fails(point)
         self.folder.log("evaluation", **point._asdict())
         still_initial = self.origin.starts_as_given and not self.learner.step
         standing.evaluation_due = not own and not still_initial

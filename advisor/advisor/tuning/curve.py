@@ -27,6 +27,8 @@ class Curve:
     points: list[Point] = field(default_factory=list)
     best: int | None = None
     """Which point is "best"'s. One that cannot be saved does not count."""
+    last_failed: bool = False
+    """Whether "last" fell below the floor, so that it is neither played again nor delivered."""
     scores: dict[str, float] = field(default_factory=dict)
     """Of the candidates for delivery."""
     delivered_return: float | None = None
@@ -71,5 +73,6 @@ class Curve:
         return replace(cls(**saved), kept={"initial": initial} | saved["kept"], points=points)
 
     def _candidates(self) -> list[str]:
-        places = {"initial": 0, "last": len(self.points) - 1, "best": self.best or 0}
+        last = 0 if self.last_failed else len(self.points) - 1
+        places = {"initial": 0, "last": last, "best": self.best or 0}
         return [next(n for n in places if places[n] == at) for at in dict.fromkeys(places.values())]

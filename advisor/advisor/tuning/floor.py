@@ -19,6 +19,9 @@ class Floor:
         self._safe: list[Tensor] = []
         self._rollbacks = 0
 
+    def fails(self, point: Point) -> bool:
+        return self._level is not None and bool(self._safe) and point.mean < self._level
+
     def judge(self, point: Point) -> tuple[Literal["rollback", "stop"] | None, list[str]]:
         """Act on an evaluation of the learner as it is now. The sentences say what was done."""
         if self._level is None:
