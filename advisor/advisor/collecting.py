@@ -47,9 +47,9 @@ def collect(
     with open_setting(checkpoint, None, Options(env=env, episodes=episodes, **options)) as setting:
         setting = choose_reading(setting)
         task = setting.task
-        policy = _sampling(setting) if stochastic else setting.policy()
+        policy = sampling_policy(setting) if stochastic else setting.policy()
         dataset = as_dataset(_play(setting, policy, Stream.COLLECTION), task, os.fspath(out))
-        dataset = _write(dataset, task, Path(out))
+        dataset = write_dataset(dataset, task, Path(out))
         assumed = (
             f"The policy's {fact.name} is assumed: {fact.value} ({fact.source}). {fact.fix}"
             for fact in setting.checkpoint.unproved
@@ -57,7 +57,7 @@ def collect(
         return replace(dataset, format="Minari", notes=tuple(assumed))
 
 
-def _write(dataset: Dataset, task: Task, folder: Path) -> Dataset:
+def write_dataset(dataset: Dataset, task: Task, folder: Path) -> Dataset:
     """With the parts of the observation that the environment gave and the policy took."""
     emitted = Layout.of(part for part in task.layout.parts if part[0] != TIME_LEFT)
     space = task.observation_space
@@ -76,7 +76,7 @@ def _write(dataset: Dataset, task: Task, folder: Path) -> Dataset:
     return dataset
 
 
-def _sampling(setting: Setting) -> Policy:
+def sampling_policy(setting: Setting) -> Policy:
     actor, options = setting.checkpoint.actor, setting.options
     if actor is None or not actor.head.stochastic:
         raise InputError(

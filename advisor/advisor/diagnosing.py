@@ -22,7 +22,16 @@ from advisor_rl.data.loading import RewardFunction
 from advisor_rl.envs import Task
 from advisor_rl.envs.registry import find_spec, import_named
 from advisor_rl.errors import InputError
-from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, roll_out
+from advisor_rl.rollouts import (
+    Episode,
+    Stream,
+    episode_seeds,
+    in_whole_resets,
+    returns_of,
+    roll_out,
+)
+
+_MOST_EPISODES = 100
 
 
 def diagnose(
@@ -232,8 +241,9 @@ class Examination:
         def draw(count: int) -> np.ndarray:
             nonlocal drawn
             drawn += count
-            if drawn > len(self.episodes):
-                self.play(drawn - len(self.episodes))
+            if (missing := drawn - len(self.episodes)) > 0:
+                ahead = in_whole_resets(self.setting.checkpoint.policy, self.setting.task, missing)
+                self.play(min(ahead, (fixed or _MOST_EPISODES) - len(self.episodes)))
             return self._scores(self.episodes[drawn - count : drawn])
 
         with statistics_errors():
@@ -241,7 +251,14 @@ class Examination:
                 played = draw(fixed or len(self.episodes))
                 return compare(played, logged, rule, exact_policy=exact_policy, exact_dataset=exact)
             fragile = partial(comparability.is_fragile, findings)
-            return compare_sequentially(draw, logged, rule, exact_dataset=exact, fragile=fragile)
+            return compare_sequentially(
+                draw,
+                logged,
+                rule,
+                max_episodes=_MOST_EPISODES,
+                exact_dataset=exact,
+                fragile=fragile,
+            )
 
 
 def _registered_name(task: Task) -> str | None:

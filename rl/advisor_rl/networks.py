@@ -54,7 +54,7 @@ class Mlp:
         weights = {}
         for name, shape in self.shapes().items():
             layer, kind = name.split(".")
-            empty = torch.empty(shape, dtype=torch.float32)
+            empty = torch.empty(shape, dtype=torch.float32, device="cpu")
             if kind in ("gain", "shift"):
                 weights[name] = empty.fill_(float(kind == "gain"))
             else:

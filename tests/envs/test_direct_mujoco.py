@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import wraps
 
 import gymnasium as gym
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 import advisor
-from advisor_rl.envs import open_task
+from advisor_rl.envs import locomotion, open_task
 from advisor_rl.rollouts import random_policy, roll_out, routes
 from support.tasks import small_agent
 
@@ -83,6 +84,18 @@ def test_whatever_may_differ_is_left_to_gymnasium(env):
 def test_a_reward_that_the_formulas_miss_is_caught(monkeypatch):
     assert route_of("Hopper-v5") == "mujoco"
     monkeypatch.setattr(HopperEnv, "control_cost", lambda self, action: 0.0)
+    monkeypatch.setattr(locomotion, "_is_patched", lambda env: False)
+    assert route_of("Hopper-v5") == "gymnasium"
+
+
+def test_a_change_to_the_class_that_shows_only_far_from_the_start_is_caught(monkeypatch):
+    usual = HopperEnv.control_cost
+
+    @wraps(usual)
+    def uphill(self, action):
+        return usual(self, action) + float(self.data.qpos[0] > 5)
+
+    monkeypatch.setattr(HopperEnv, "control_cost", uphill)
     assert route_of("Hopper-v5") == "gymnasium"
 
 

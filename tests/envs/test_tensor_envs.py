@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import advisor
+from advisor_evaluation import compare
 from advisor_rl.actor import ActionScale, Actor, Head, Normalizer
-from advisor_rl.checkpoints import Checkpoint
+from advisor_rl.checkpoints import Checkpoint, bind
 from advisor_rl.envs import open_task
 from advisor_rl.layout import Layout
 from advisor_rl.networks import Mlp, Network
@@ -29,6 +30,54 @@ def aiming(miss=0.0, gain=1.0):
     return Actor(Network(Mlp((2, 1)), weights), Head("none"), scale, normalizer)
 
 
+class Aiming(torch.nn.Module):
+    """It takes a dict, writes into it, and drops out unless it is evaluated."""
+
+    def __init__(self):
+        super().__init__()
+        self.miss, self.dropout = torch.nn.Parameter(torch.tensor(0.1)), torch.nn.Dropout()
+
+    def forward(self, groups):
+        return {"action": self.dropout(groups.get("policy").add_(self.miss)[..., :1])}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_module_plays_as_a_network_does(device):
+    with open_task(Reach(4, device), simulator=True) as task:
+        task = replace(task, layout=POLICY)
+        module = bind(Checkpoint(Aiming().to(device)), task, None).policy
+        played = [roll_out(policy, task, range(4)) for policy in (module, aiming(0.1))]
+    for ours, theirs in zip(*played, strict=True):
+        np.testing.assert_array_equal(ours.observations, theirs.observations)
+        np.testing.assert_allclose(ours.actions, theirs.actions, atol=1e-6)
+
+
+def test_what_may_be_a_robot_takes_no_step_beyond_its_episode_and_no_nan():
+    env = Reach(1)
+    del env.max_episode_length
+    env.step = lambda actions: (Reach._observe(env), 1.0, next(ends), False, {})
+    ends = iter([False, False, True, *[False] * 100])
+    with open_task(env, horizon=60) as task:
+        task = replace(task, layout=POLICY)
+        assert returns_of(roll_out(aiming(), task, [0])) == [3]
+        with pytest.raises(advisor.InputError, match="not sent"):
+            roll_out(aiming(np.nan), task, [0])
+    assert len(list(ends)) == 100
+
+
+@pytest.mark.parametrize(("slots", "resets"), [(256, 1), (64, 2), (8, 13)])
+def test_a_sequential_diagnosis_uses_every_slot_that_it_plays(slots, resets, monkeypatch):
+    def to_the_end(draw, logged, rule, **_):
+        return compare(
+            np.concatenate([draw(10) for _ in range(10)]), logged, rule, exact_dataset=True
+        )
+
+    monkeypatch.setattr("advisor.diagnosing.compare_sequentially", to_the_end)
+    env, options = Reach(slots), {"data_return": 5, "score_range": (0, 10), "simulator": True}
+    diagnosis = advisor.diagnose(Checkpoint(aiming(gain=0.5)), None, env, **options)
+    assert len(set(diagnosis.policy_returns)) == 100 and env.steps == 10 * resets
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_only_the_first_episode_of_each_slot_counts(device):
     with open_task(Reach(4, device, falls=True)) as task:
@@ -43,11 +92,16 @@ def test_only_the_first_episode_of_each_slot_counts(device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_host_is_read_only_every_fifty_steps(device):
     def reads(policy, length):
-        with open_task(Reach(4, device, length)) as task, HostReads() as counted:
-            roll_out(policy, replace(task, layout=POLICY), range(4))
+        with open_task(Reach(4, device, length), simulator=True) as task:
+            task = replace(task, layout=POLICY)
+            bound = bind(Checkpoint(policy), task, None).policy
+            with HostReads() as counted:
+                roll_out(bound, task, range(4))
         return counted.total
 
-    assert reads(aiming(), 300) - reads(aiming(), 100) == 4
+    gain = torch.ones(2, 1, device=device)
+    for policy in aiming(), Aiming().to(device), lambda states: torch.mm(states, gain):
+        assert reads(policy, 300) - reads(policy, 100) == 4
     assert reads(constant(0.0), 300) - reads(constant(0.0), 100) >= 200  # arrays need the host
 
 
@@ -77,16 +131,17 @@ def test_a_shorter_horizon_cuts_every_slot():
     assert ends == [False, False, False, True] * 3
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("simulator", [None, True])
-def test_data_is_collected_and_a_policy_diagnosed(tmp_path, simulator):
-    env = "support.tensor_envs:Reach"
-    advisor.collect(Checkpoint(aiming(gain=0.5)), env, episodes=100, out=tmp_path / "data")
+def test_data_is_collected_and_a_policy_diagnosed(tmp_path, simulator, device):
+    env, options = "support.tensor_envs:Reach", {"env_kwargs": {"device": device}, "episodes": 100}
+    advisor.collect(Checkpoint(aiming(gain=0.5)), env, out=tmp_path / "data", **options)
     diagnose = partial(
         advisor.diagnose, data=tmp_path / "data", score_range=(0, 10), simulator=simulator
     )
-    given = Reach(64)
+    given = Reach(64, device)
     better = diagnose(Checkpoint(aiming(gain=0.9)), env=given, episodes=100)
-    worse = diagnose(constant(0.9), env=Reach)
+    worse = diagnose(constant(0.9), env=partial(Reach, device=device))
     assert (better.regime, worse.regime) == ("superior", "inferior")
     # The mean target is 0.4 from zero, and over ten steps the two miss by 0.5 and 0.1 of it.
     assert better.gap == pytest.approx(1.6, abs=0.4) and not given.closed
@@ -134,7 +189,10 @@ def test_training_refuses_an_environment_that_resets_a_step_late():
 
 
 def test_a_nan_action_is_reported():
-    with open_task(Reach) as task, pytest.raises(advisor.InputError, match="NaN or infinite act"):
+    with (
+        open_task(Reach, simulator=True) as task,
+        pytest.raises(advisor.InputError, match="NaN or infinite act"),
+    ):
         roll_out(constant(np.nan), task, [0])
 
 

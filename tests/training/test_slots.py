@@ -52,6 +52,16 @@ def test_each_slot_gets_the_rows_that_it_would_get_alone():
     assert len(together.episode_returns) == done.sum()
 
 
+def test_an_episode_longer_than_the_ring_leaves_later_rows_alone():
+    agent, states = small_agent(discount=0.5), torch.zeros(1, 2)
+    replay = Replay(agent.actor, agent.settings, 0, 4, torch.device("cpu"), annotate=True)
+    for t in range(8):  # the end at the sixth step is noticed only after two more
+        done = torch.tensor([t == 5])
+        replay.add(Transitions(states, states[:, :1], torch.ones(1), states, done, done))
+    replay.dump()
+    assert replay.batch(replay.table.rows).returns.tolist() == [1.5, 1, -np.inf, -np.inf]
+
+
 def finetune(env, out, **options):
     options = {"recipe": Recipe("any", 64), "simulator": True, "eval_episodes": 8, **options}
     return advisor.finetune(small_agent(lean=1.0, **QUICK), env=env, out=out, **options)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from advisor import collecting
+from advisor.collecting import sampling_policy, write_dataset
 from advisor.inputs import dataset_from
 from advisor.load_check import choose_reading
 from advisor.options import Options
@@ -33,14 +33,14 @@ def write_rollouts(
         return
     with open_setting(checkpoint, None, options) as setting:
         setting = choose_reading(setting)
-        policy = collecting._sampling(setting) if stochastic else setting.policy()
+        policy = sampling_policy(setting) if stochastic else setting.policy()
         _write(_noisy(policy, setting.task, noise, options.seed), setting.task, options, out)
 
 
 def _write(policy: Policy, task: Task, options: Options, out: Path) -> None:
     seeds = episode_seeds(options.seed, Stream.COLLECTION, options.episodes or 0)
     episodes = roll_out(policy, task, seeds, parallel=_AT_ONCE)
-    collecting._write(as_dataset(episodes, task), task, out)
+    write_dataset(as_dataset(episodes, task), task, out)
 
 
 def _noisy(policy: Policy, task: Task, noise: float, seed: int) -> Policy:

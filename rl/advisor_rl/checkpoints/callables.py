@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from gymnasium import spaces
+from torch import Tensor
 
 from advisor_rl.envs.observations import leaves
 from advisor_rl.envs.task import Task
@@ -23,7 +24,8 @@ class Adapter:
     function: Callable[[Any], Any]
     parts: tuple[tuple[str, slice, tuple[int, ...], np.dtype], ...] | None
     """The key, columns, shape and type of each array to hand over, or None for the flat vector."""
-    tensors: bool
+    device: torch.device | None
+    """Where a function takes tensors, unless it has weights elsewhere. None is for arrays."""
     rows: Literal["batch", "one", "batch of one"]
     action_width: int
 
@@ -37,6 +39,19 @@ class Adapter:
                 actions = np.concatenate([self._call(row) for row in inputs])
         return actions[0] if np.ndim(observations) == 1 else actions
 
+    def for_tensors(self, device: torch.device) -> Callable[[Tensor], Tensor] | None:
+        """Only a function that takes a batch of tensors can be spared the host."""
+        if self.device is None or self.rows != "batch":
+            return None
+
+        def act(observations: Tensor) -> Tensor:
+            with torch.no_grad(), _evaluating(self.function):
+                output = _action_in(self.function(self._argument(observations)))
+            actions = torch.as_tensor(output, device=device).to(observations, copy=True)
+            return actions.reshape(len(observations), self.action_width)
+
+        return act
+
     def _call(self, flat: np.ndarray) -> np.ndarray:
         actions = action_array(self.function(self._argument(flat)))
         rows = len(flat) if flat.ndim == 2 else 1
@@ -44,25 +59,30 @@ class Adapter:
             raise _ShapeError(f"it gave actions of shape {actions.shape}")
         return actions.reshape(rows, self.action_width)
 
-    def _argument(self, flat: np.ndarray) -> Any:
+    def _argument(self, flat: np.ndarray | Tensor) -> Any:
         if self.parts is None:
-            return self._array(flat.copy())
+            return self._copy(flat, flat.dtype)
         tree: dict[str, Any] = {}
         for key, columns, shape, dtype in self.parts:
             *parents, name = key.split("/")
             node = tree
             for parent in parents:
                 node = node.setdefault(parent, {})
-            part = flat[..., columns].reshape(flat.shape[:-1] + shape)
-            node[name] = self._array(part.astype(dtype))
+            part = flat[..., columns].reshape((*flat.shape[:-1], *shape))
+            node[name] = self._copy(part, dtype)
         return tree.get(WHOLE, tree)
 
-    def _array(self, array: np.ndarray) -> Any:
-        if not self.tensors:
-            return array
+    def _copy(self, values: np.ndarray | Tensor, dtype: Any) -> Any:
+        if not isinstance(values, Tensor):
+            array = values.astype(dtype, order="C")
+            if self.device is None:
+                return array
+            values = torch.from_numpy(array)
         owner = getattr(self.function, "__self__", self.function)
         weights = owner.parameters() if isinstance(owner, torch.nn.Module) else iter(())
-        return torch.from_numpy(array).to(next(weights, torch.empty(0, dtype=torch.float32)))
+        if (weight := next(weights, None)) is None:
+            return values.to(self.device, torch.float32, copy=True)
+        return values.to(weight, copy=True)
 
 
 class _StatefulAdapter(Adapter):
@@ -77,6 +97,13 @@ class _ShapeError(ValueError):
 
 
 def action_array(output: Any) -> np.ndarray:
+    action = _action_in(output)
+    if isinstance(action, Tensor):
+        action = action.double().numpy(force=True)
+    return np.array(action, dtype=float)
+
+
+def _action_in(output: Any) -> Any:
     """The action in what a policy returns: an array, (action, state), a dict or a distribution."""
     if isinstance(output, tuple) and not all(np.isscalar(item) for item in output):
         output = output[0]
@@ -84,11 +111,9 @@ def action_array(output: Any) -> np.ndarray:
         output = output["action" if "action" in output else "actions"]
     if isinstance(output, torch.distributions.Distribution):
         output = output.mode
-    if isinstance(output, torch.Tensor):
-        output = output.double().numpy(force=True)
     if output is None:
         raise _ShapeError("it returned None")
-    return np.array(output, dtype=float)
+    return output
 
 
 @contextmanager
@@ -125,11 +150,9 @@ def adapt(function: Any, name: str, task: Task, observations: np.ndarray) -> Ada
             errors.append(error)
             return None
 
-    for tensors in (True, False) if isinstance(function, torch.nn.Module) else (False, True):
+    for device in _devices(function, task):
         for parts in _structures(task):
-            one = (_StatefulAdapter if stateful else Adapter)(
-                function, parts, tensors, "one", width
-            )
+            one = (_StatefulAdapter if stateful else Adapter)(function, parts, device, "one", width)
             batch, lone = replace(one, rows="batch"), replace(one, rows="batch of one")
             if (expected := attempt(one)) is None:
                 one, expected = lone, attempt(lone)
@@ -147,6 +170,12 @@ def adapt(function: Any, name: str, task: Task, observations: np.ndarray) -> Ada
         f"{name} cannot be called on an observation of {task.name} ({str(cause).strip()[-300:]}). "
         f"It must take {task.layout} and give {width} action values."
     ) from error
+
+
+def _devices(function: Any, task: Task) -> list[torch.device | None]:
+    """A function that was written for a tensor environment takes tensors on its device."""
+    devices = [*dict.fromkeys(filter(None, (task.tensor_device, torch.device("cpu"))))]
+    return [*devices, None] if isinstance(function, torch.nn.Module) else [None, *devices]
 
 
 def _structures(task: Task) -> list[Any]:

@@ -98,7 +98,7 @@ class Checkpoint:
         """(critics, batch) for raw observations and actions in the environment's units."""
         if self.actor is None or self.critic is None:
             raise InputError(f"{self.name} holds no critic. Fine-tuning fits one.")
-        unit = torch.as_tensor(self.actor.action_scale.to_unit(actions), dtype=torch.float32)
+        unit = torch.from_numpy(np.asarray(self.actor.action_scale.to_unit(actions), np.float32))
         inputs = torch.cat([self.actor.inputs(observations), unit], dim=-1)
         return self.critic.mlp(self.critic.weights, inputs).squeeze(-1).numpy()
 

@@ -167,7 +167,7 @@ def with_log_std(network: Network, log_std: Tensor) -> Network:
 
 def then_affine(network: Network, matrix: np.ndarray, shift: np.ndarray | float = 0.0) -> Network:
     """The network whose output is matrix @ output + shift."""
-    a, b = torch.tensor(matrix).double(), torch.tensor(shift).double()
+    a, b = torch.tensor(matrix, device="cpu").double(), torch.tensor(shift, device="cpu").double()
     last = len(network.mlp.sizes) - 2
     folded = _with_layer(network, last, lambda weight, bias: (a @ weight, bias @ a.T + b))
     return replace(folded, mlp=replace(network.mlp, sizes=(*network.mlp.sizes[:-1], len(a))))
@@ -182,7 +182,7 @@ def taking_unit_actions(critic: Network, scale: ActionScale) -> Network:
     """The same Q-function, for a critic that was trained on `scale.to_env` of the action."""
     if not scale.center.any() and (scale.radius == 1).all():
         return critic
-    center, radius = torch.tensor(scale.center), torch.tensor(scale.radius)
+    center, radius = (torch.tensor(x, device="cpu") for x in (scale.center, scale.radius))
 
     def fold(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         states, actions = weight.tensor_split([-len(radius)], dim=-1)

@@ -51,7 +51,7 @@ class _Recurrent:
 
     @torch.no_grad()
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        step = torch.tensor(observations[None], dtype=torch.float32)
+        step = torch.tensor(observations[None], dtype=torch.float32, device="cpu")
         features, self._memory = self._rnn(step, self._memory)
         return self._head(features[0].numpy())
 

@@ -105,7 +105,7 @@ class _TensorUnpickler(InertUnpickler):
             self._bytes_left -= count * dtype.itemsize
             if self._bytes_left < 0:
                 raise pickle.UnpicklingError("storages larger than their file")
-            self.storages[key] = torch.zeros(count, dtype=dtype)
+            self.storages[key] = torch.zeros(count, dtype=dtype, device="cpu")
         return self.storages[key]
 
     def _view(self, storage: Tensor, offset: int, shape: Any, strides: Any, *_: Any) -> Tensor:

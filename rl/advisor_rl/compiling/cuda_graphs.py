@@ -1,6 +1,8 @@
 """Replaying an update as a CUDA graph: one launch in place of hundreds."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -30,7 +32,10 @@ def graphed(run: Callable[[], Result], state: Any) -> Callable[[], Result]:
                 run()
         torch.cuda.current_stream().wait_stream(stream)
         # Another thread, such as a robot's, may go on using the GPU meanwhile.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        with (
+            _no_collection(),
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+        ):
             result = run()
         for tensor, value in zip(tensors, before, strict=True):
             tensor.copy_(value)
@@ -40,3 +45,13 @@ def graphed(run: Callable[[], Result], state: Any) -> Callable[[], Result]:
         return result
 
     return replay
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier run's graph is a call that would spoil a capture."""
+    with ExitStack() as restore:
+        if gc.isenabled():
+            restore.callback(gc.enable)
+            gc.disable()
+        yield

@@ -4,9 +4,11 @@ torch's own loader holds the GIL for the whole call, which would stall a robot's
 """
 
 import ctypes
+import hashlib
 import json
+import shutil
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
@@ -14,23 +16,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LIBRARY = "step.so"
-MANIFEST = "step.json"
-"""Written last: the shapes of the results, and which tensors the library takes."""
+from advisor_rl.writing import written_whole
+
+_LIBRARY, _MANIFEST = "step.so", "step.json"
 
 _address = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
+def store(folder: Path, built: Path, results: Mapping[str, Sequence[int]], used: list[int]) -> None:
+    """Keep a library, with the shapes of its results and the numbers of the tensors it takes."""
+    with written_whole(folder / _LIBRARY, overwrite=True) as draft:
+        shutil.copy(built, draft)
+    with written_whole(folder / _MANIFEST, overwrite=True) as draft:
+        draft.write_text(json.dumps({"results": results, "used": used, "digest": _digest(built)}))
+
+
+def is_whole(folder: Path) -> bool:
+    """Loading a library that was cut short would end the process."""
+    try:
+        return json.loads((folder / _MANIFEST).read_bytes())["digest"] == _digest(folder / _LIBRARY)
+    except (OSError, ValueError, KeyError):
+        return False
+
+
 def load(folder: Path, bound: list[Tensor], *, keep_gil: bool) -> Callable[..., dict[str, Tensor]]:
     """The step, with its first tensors bound. It writes its results into tensors of its own."""
-    manifest = json.loads((folder / MANIFEST).read_bytes())
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
     results = {
-        name: torch.zeros(shape, dtype=torch.float32) for name, shape in manifest["results"].items()
+        name: torch.zeros(shape, dtype=torch.float32, device="cpu")
+        for name, shape in manifest["results"].items()
     }
     used, known = manifest["used"], [*results.values(), *bound]
-    library = (ctypes.PyDLL if keep_gil else ctypes.CDLL)(str(folder / LIBRARY))
+    library = (ctypes.PyDLL if keep_gil else ctypes.CDLL)(str(folder / _LIBRARY))
     model, handles = c_void_p(), c_void_p * len(used)
     _check(
         library.AOTInductorModelContainerCreateWithDevice(
@@ -51,6 +70,10 @@ def load(folder: Path, bound: list[Tensor], *, keep_gil: bool) -> Callable[..., 
 
     weakref.finalize(step, library.AOTInductorModelContainerDelete, model).atexit = False
     return step
+
+
+def _digest(library: Path) -> str:
+    return hashlib.sha256(library.read_bytes()).hexdigest()
 
 
 def _keep_freed_memory() -> None:

@@ -3,19 +3,21 @@
 import hashlib
 import os
 import pickle
+import platform
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from advisor_rl.compiling import tracing
-from advisor_rl.compiling.libraries import MANIFEST, load
+from advisor_rl.compiling import cache, tracing
+from advisor_rl.compiling.libraries import load
 
 
 class Step:
@@ -42,10 +44,9 @@ class Step:
         if self.on_gpu:
             return partial(tracing.for_gpu(self._function, self._inputs), *self._bound)
         threads = 1 if self._brief else threads
-        folder = _cache_folder() / self._key(threads)
-        if not (folder / MANIFEST).exists():
-            _build_elsewhere(self._function, self._inputs, threads, folder)
-        return load(folder, self._bound, keep_gil=self._brief)
+        build = partial(_build_elsewhere, self._function, self._inputs, threads)
+        with cache.entry(self._key(threads), build) as folder:
+            return load(folder, self._bound, keep_gil=self._brief)
 
     @property
     def on_gpu(self) -> bool:
@@ -53,9 +54,9 @@ class Step:
 
     def _key(self, threads: int) -> str:
         layouts = [(x.shape, x.stride(), x.dtype) for x in tree_leaves(self._inputs)]
-        machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), threads
-        described = repr((self._function, layouts, machine, _source_hash()))
-        return hashlib.sha256(described.encode()).hexdigest()[:32]
+        machine = sorted(torch.cpu.get_capabilities().items()), platform.libc_ver(), threads
+        described = repr((self._function, layouts, machine, torch.__version__, _source_hash()))
+        return hashlib.sha256(described.encode()).hexdigest()[: cache.KEY_LENGTH]
 
 
 def compile_steps(*steps: Step, threads: int | None = None) -> None:
@@ -70,6 +71,9 @@ def compile_steps(*steps: Step, threads: int | None = None) -> None:
 
 def _build_elsewhere(*arguments: object) -> None:
     """Inductor takes seconds to import and 200 MB, which the run is spared in this way."""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if not shutil.which(compiler):  # Inductor's choice, which it would find missing only at the end
+        raise RuntimeError(f"there is no C++ compiler called {compiler}")
     done = subprocess.run(
         [sys.executable, "-P", "-c", f"import {tracing.__name__} as t; t.build_from_stdin()"],
         input=pickle.dumps(arguments),
@@ -80,12 +84,7 @@ def _build_elsewhere(*arguments: object) -> None:
         raise RuntimeError(done.stdout.decode(errors="replace") or f"status {done.returncode}")
 
 
-def _cache_folder() -> Path:
-    home = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    return Path(home or Path.home() / ".cache").absolute() / "advisor"
-
-
-@cache
 def _source_hash() -> str:
+    """Of the files as they are now, since the process that builds a library reads them anew."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

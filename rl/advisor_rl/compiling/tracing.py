@@ -4,9 +4,7 @@ Tracing records autograd's work as plain operations, which `torch.compile` canno
 goes straight to its backend, Inductor: it needs no guards, and meets no recompilation limit.
 """
 
-import json
 import pickle
-import shutil
 import sys
 import warnings
 from collections.abc import Callable
@@ -18,8 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from advisor_rl.compiling.libraries import LIBRARY, MANIFEST
-from advisor_rl.writing import written_whole
+from advisor_rl.compiling.libraries import store
 
 _SHORT_SUM = 32
 """Up to here a loop that fuses with its neighbours beats a call into oneDNN."""
@@ -64,7 +61,7 @@ def _build(function: Callable[..., Any], inputs: tuple, threads: int, folder: Pa
             result.copy_(value)
         return ()
 
-    aten, rewrites = torch.ops.aten, {}
+    aten, rewrites = torch.ops.aten, dict[Any, Callable[..., Tensor]]()
     if torch.backends.mkldnn.is_available():
         rewrites = {aten.baddbmm.default: _add_product, aten.bmm.default: _product}
     graph = make_fx(in_place, rewrites, tracing_mode="fake")(*tensors)
@@ -80,11 +77,7 @@ def _build(function: Callable[..., Any], inputs: tuple, threads: int, folder: Pa
         "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
     }
     built = compile_fx_aot(graph, [tensors[i] for i in used], config_patches=options)
-    with written_whole(folder / LIBRARY, overwrite=True) as draft:
-        shutil.copy(str(built), draft)
-    shapes = {name: value.shape for name, value in results.items()}
-    with written_whole(folder / MANIFEST, overwrite=True) as draft:
-        draft.write_text(json.dumps({"results": shapes, "used": used}))
+    store(folder, Path(str(built)), {name: value.shape for name, value in results.items()}, used)
 
 
 def _flattened(function: Callable[..., Any], inputs: tuple) -> tuple[Callable[..., Any], list[Any]]:

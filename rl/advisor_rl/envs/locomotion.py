@@ -4,6 +4,7 @@ The same lines run on arrays and on tensors. On arrays they add up in Gymnasium'
 precision, and so give its results to the last bit.
 """
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -145,8 +146,12 @@ def describe(env: Any) -> Locomotion | None:
 
 
 def _is_patched(env: Any) -> bool:
-    """Whether a method was replaced on the instance."""
-    return any(callable(getattr(type(env), name, None)) for name in vars(env))
+    """Whether a method was replaced on the instance or its class. A few steps may not show it."""
+    classes = [kind for kind in type(env).__mro__ if kind.__module__.startswith("gymnasium.")]
+    members = [getattr(each, "fget", each) for kind in classes for each in vars(kind).values()]
+    homes = [each.__globals__.get("__name__", "") for each in filter(inspect.isfunction, members)]
+    foreign = any(not home.startswith("gymnasium.") for home in homes)
+    return foreign or any(callable(getattr(type(env), name, None)) for name in vars(env))
 
 
 def _healthy_bounds(name: str, env: Any) -> dict[str, np.ndarray]:

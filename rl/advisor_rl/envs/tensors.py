@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advisor_rl.envs.batch import Step, failure, misfit
 from advisor_rl.envs.observations import part_of
-from advisor_rl.envs.vectors import attribute, step_limit
+from advisor_rl.envs.vectors import attribute, slot_count, step_limit
 from advisor_rl.layout import TIME_LEFT
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class TensorBatch:
 
     def __init__(self, task: "Task") -> None:
         self.task, self._env = task, task.pool.shared(1)[0]
-        self._slots, self.device = int(attribute(self._env, "num_envs")), task.tensor_device
+        self._slots, self.device = slot_count(self._env), task.tensor_device
         self._low, self._high = (torch.tensor(b, device=self.device) for b in (task.low, task.high))
         self._unknown = torch.full((self._slots,), torch.nan, device=self.device)
         # Single slots cannot be reset from outside, so a horizon of ours cuts all of them at once.

@@ -30,6 +30,10 @@ def is_tensor_simulator(env: Any) -> bool:
     return any(kind.__module__.startswith(_SIMULATORS) for kind in type(inner).__mro__)
 
 
+def slot_count(env: Any) -> int:
+    return int(attribute(env, "num_envs"))
+
+
 def step_limit(env: Any) -> int | None:
     names = ("max_episode_length", "_max_episode_steps", "max_episode_steps")
     limits = [attribute(env, name) for name in names]

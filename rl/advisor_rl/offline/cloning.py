@@ -66,7 +66,8 @@ class Cloner:
         self._parameters = Parameters.fresh(mlp.pack(actor.network.weights).to(device), LR)
         self._step = Step(_Regression(mlp), (self._parameters, *self._rows.split(widths, dim=1)))
         self._replay: Callable[[], Metrics] | None = None
-        self.updated, self._latest = 0, self._rows.new_zeros(())
+        self._latest: Tensor | float = 0.0
+        self.updated = 0
 
     @property
     def actor(self) -> Actor:
@@ -83,7 +84,7 @@ class Cloner:
 
     def update(self) -> None:
         self._parameters.lr.fill_(LR * (1 + math.cos(math.pi * self.updated / self._updates)) / 2)
-        picks = torch.randint(self.table.fixed, (BATCH,), generator=self._generator)
+        picks = torch.randint(self.table.fixed, (BATCH,), generator=self._generator, device="cpu")
         self._picks.copy_(picks, non_blocking=True)
         self._replay = self._replay or graphed(self._run, self._parameters)
         self._latest = self._replay()["actor_loss"]
@@ -110,7 +111,7 @@ class Cloner:
     def restore(self, saved: dict[str, Any]) -> None:
         for tensor, value in zip(self._parameters, saved["weights"], strict=True):
             tensor.copy_(value.view_as(tensor))
-        self.updated, self._latest = saved["updated"], torch.tensor(saved["metrics"]["actor_loss"])
+        self.updated, self._latest = saved["updated"], saved["metrics"]["actor_loss"]
         self._generator.set_state(saved["rng"])
 
     def _run(self) -> Metrics:

@@ -45,7 +45,7 @@ def offline_learner(
     start = Start(actor, Network(mlp, weights), preset.settings, False)
     bounds = scale.to_env(np.array([[-1], [1]])).astype(np.float32)
     rows = rows._replace(actions=rows.actions.clip(*bounds))
-    seed = int(torch.randint(2**62, (), generator=generator))
+    seed = int(torch.randint(2**62, (), generator=generator, device="cpu"))
     chosen = pick_precision(precision, device, actor.network.mlp, mlp)
     return Learner(start, recipe, rows, steps=0, seed=seed, device=device, precision=chosen)
 

@@ -8,13 +8,14 @@ from advisor_rl.rollouts.episodes import (
     random_policy,
     returns_of,
 )
-from advisor_rl.rollouts.routes import roll_out
+from advisor_rl.rollouts.routes import in_whole_resets, roll_out
 
 __all__ = [
     "Episode",
     "Stream",
     "as_dataset",
     "episode_seeds",
+    "in_whole_resets",
     "random_policy",
     "returns_of",
     "roll_out",

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from advisor_rl.envs import Step, Task
 from advisor_rl.envs.batch import require_finite
+from advisor_rl.errors import AdvisorError
 from advisor_rl.policy import Policy, StatefulPolicy
 from advisor_rl.rollouts import host
 from advisor_rl.rollouts.abilities import TensorPolicy
 from advisor_rl.rollouts.episodes import Episode
 
 CHECK_EVERY = 50
-"""Steps between two looks at whether every episode has ended."""
+"""Steps between two looks at whether every episode has ended, in a simulator."""
 
 
 class DeviceBatch(Protocol):
@@ -31,7 +32,10 @@ class DeviceBatch(Protocol):
 
 @torch.no_grad()
 def play(policy: Policy, envs: DeviceBatch, seeds: Sequence[int], route: str) -> list[Episode]:
-    """The first episode of each of the first `len(seeds)` slots, so that no length is favoured."""
+    """The first episode of each of the first `len(seeds)` slots, so that no length is favoured.
+
+    What may be a robot is watched on every step: it must not move on once its episode has ended.
+    """
     if isinstance(policy, StatefulPolicy):
         policy.reset()
     task, count, act = envs.task, len(seeds), _for_tensors(policy, envs)
@@ -39,13 +43,20 @@ def play(policy: Policy, envs: DeviceBatch, seeds: Sequence[int], route: str) ->
     idle = first.new_zeros(len(envs) - count, len(task.low))
     ended, log = torch.zeros(count, dtype=torch.bool, device=envs.device), []
     for done in range(1, task.horizon + 1):
-        actions = act(current)
+        try:
+            actions = act(current)
+        except AdvisorError:
+            raise
+        except Exception as error:
+            raise host.policy_failure(task, current.shape, error) from error
+        if not task.simulator:
+            require_finite(task, "action", actions.numpy(force=True))
         step = Step(*(c[:count].clone() for c in envs.step(torch.cat([actions, idle]))))
         log.append((actions, *step))
         ended = ended | step.done
         # What a slot shows after its episode is not used, and need not be finite.
         current = torch.where(ended[:, None], first, step.observations)
-        if done % CHECK_EVERY == 0 and ended.all():
+        if (done % CHECK_EVERY == 0 or not task.simulator) and ended.all():
             break
     taken, *columns = (torch.stack(c, dim=1).numpy(force=True) for c in zip(*log, strict=True))
     episodes = []

@@ -54,10 +54,7 @@ def act(policy: Policy, observations: np.ndarray, task: Task) -> np.ndarray:
     except AdvisorError:
         raise
     except Exception as error:
-        raise InputError(
-            f"The policy failed on observations of shape {observations.shape} "
-            f"({type(error).__name__}: {error}). Check that it was made for {task.name}."
-        ) from error
+        raise policy_failure(task, observations.shape, error) from error
     wanted = (len(observations), len(task.low))
     if actions.size != wanted[0] * wanted[1]:
         raise InputError(
@@ -65,3 +62,10 @@ def act(policy: Policy, observations: np.ndarray, task: Task) -> np.ndarray:
             "Check that it was made for this environment."
         )
     return actions.reshape(wanted)
+
+
+def policy_failure(task: Task, shape: Sequence[int], error: Exception) -> InputError:
+    return InputError(
+        f"The policy failed on observations of shape {tuple(shape)} "
+        f"({type(error).__name__}: {error}). Check that it was made for {task.name}."
+    )

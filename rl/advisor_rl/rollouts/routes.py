@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from advisor_rl.envs import Task, registry
+from advisor_rl.envs import Task, registry, vectors
 from advisor_rl.envs.direct import formulas_of
 from advisor_rl.errors import InputError
 from advisor_rl.policy import Policy, StatefulPolicy
@@ -46,6 +46,14 @@ def roll_out(
     return episodes
 
 
+def in_whole_resets(policy: Policy, task: Task, episodes: int) -> int:
+    """As many episodes as cost the same: a tensor environment plays all its slots in any case."""
+    if task.tensor_device is None or isinstance(policy, StatefulPolicy):
+        return episodes
+    slots = vectors.slot_count(task.pool.shared(1)[0])
+    return slots * math.ceil(episodes / slots)
+
+
 def choose_route(policy: Policy, task: Task, episodes: int) -> str:
     """It rests on no timing, so that the same call always takes the same route."""
     require_route(task)
@@ -57,8 +65,8 @@ def choose_route(policy: Policy, task: Task, episodes: int) -> str:
         return "gymnasium"
     gpu = task.device != "cpu" and importlib.util.find_spec("mujoco_warp") is not None
     many = episodes >= _WARP_EPISODES_PER_CORE * usable_cores()
-    fits = isinstance(policy, TensorPolicy) and formulas.suits_warp
-    return "warp" if gpu and many and fits else "mujoco"
+    network = isinstance(policy, TensorPolicy) and isinstance(policy, PortablePolicy)
+    return "warp" if gpu and many and network and formulas.suits_warp else "mujoco"
 
 
 def require_route(task: Task) -> None:

@@ -49,7 +49,8 @@ class Explorer:
             shape = _DRAWN_AHEAD, self._slots, self._actor.action_width
             drawn = self._rng.standard_normal(shape, np.float32)
             self._noise = list(torch.from_numpy(drawn).to(self._device))
-        noise, inputs = self._noise.pop(), self._actor.normalized(observations)
+        noise = self._noise.pop()
+        inputs: Any = self._actor.normalized(observations)
         hosted = isinstance(inputs, np.ndarray)
         if uniform:
             unit: Any = torch.erf(noise / 2**0.5)

@@ -52,7 +52,7 @@ def generate(
     parameters = Parameters.fresh(mlp.pack(mlp.initial(generator)).to(device), _LR)
 
     def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
+        return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(device)
 
     def denoiser(values: Tensor, picked: np.ndarray) -> Denoiser:
         return partial(denoise, mlp, mlp.unpack(values), table.given[picked].to(device))
@@ -71,7 +71,7 @@ def generate(
             on_progress("Fitting a model of the data", done, updates)
 
     sources = rng.integers(len(table.given), size=size)
-    samples = torch.empty(size, columns, dtype=torch.float32)
+    samples = torch.empty(size, columns, dtype=torch.float32, device="cpu")
     for start in range(0, size, _SAMPLE_BATCH):
         stop = min(start + _SAMPLE_BATCH, size)
         fitted = denoiser(parameters.values, sources[start:stop])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from advisor_rl.agents.agent import Agent, Critics, Metrics, State
+from advisor_rl.agents.agent import Agent, Critics, State
 from advisor_rl.agents.parameters import Parameters
 from advisor_rl.agents.sac import Sac
 from advisor_rl.agents.td3 import Td3
@@ -38,14 +38,10 @@ FIT_POLYAK = 0.05
 RAMP_UPDATES = 2_000
 """The actor's learning rate then rises from zero, as a fresh Adam's first steps are blind."""
 
-_HELD_ELSEWHERE: tuple[str, ...] = (
-    "discount",
-    "reward_scale",
-    "reward_shift",
-    "polyak",
-    "temperature",
+_HELD_ELSEWHERE = (
+    *("discount", "reward_scale", "reward_shift", "return_steps", "exploration_noise"),
+    *("polyak", "temperature", "actor_lr", "critic_lr", "temperature_lr"),
 )
-_HELD_ELSEWHERE += "actor_lr", "critic_lr", "temperature_lr", "return_steps", "exploration_noise"
 """The updates' equations go without these, so that checkpoints share their compiled code."""
 
 Work = Literal["fit", "update", "reset"]
@@ -108,7 +104,7 @@ class Learner:
         self._updates = Updates(
             self.agent, self.state, self.replay, settings.batch_size, recipe.update_ratio
         )
-        self._metrics: Metrics = {}
+        self._metrics: dict[str, Tensor | float] = {}
         self.fitted = self.updated = 0
 
     @property
@@ -224,7 +220,7 @@ class Learner:
     def restore(self, saved: dict[str, Any]) -> None:
         self._load(saved["weights"])
         self.fitted, self.updated = saved["counts"]
-        self._metrics = {name: torch.tensor(value) for name, value in saved["metrics"].items()}
+        self._metrics = dict(saved["metrics"])
         self._rng.bit_generator.state = saved["rng"]
         self._explorer.restore(saved["explorer"])
         self.replay.restore(saved["replay"])

@@ -45,15 +45,7 @@ class Replay:
         self._actor, self._tensor_actor = actor, for_tensors(actor, device)
         self._settings, self._slots, self._annotate = settings, slots, annotate
         states, actions = actor.observation_width, actor.action_width
-        self._widths = [
-            states,
-            actions,
-            1,
-            states,
-            1,
-            annotate,
-            annotate * actions,
-        ]  # as in `Batch`
+        self._widths = [states, actions, 1, states, 1, annotate, annotate * actions]  # of a `Batch`
         self.offline_size = offline if isinstance(offline, int) else len(offline.rewards)
         depth = max(-(-capacity // slots), settings.return_steps)
         self.table = Table(self.offline_size, depth * slots, sum(self._widths), device)
@@ -154,9 +146,11 @@ class Replay:
                 self.episode_returns.append(float(rewards.sum()))
             if self._annotate:
                 lasts = np.arange(len(rewards)) == len(rewards) - 1
-                places = (first + torch.arange(len(rewards))) % len(self._ring)
-                returns = self._returns(rewards, lasts & terminated, lasts)
-                self.batch(self._ring[:, slot]).returns[places] = returns
+                returns, depth = self._returns(rewards, lasts & terminated, lasts), len(self._ring)
+                # A ring of many slots is shallow, so later steps may have replaced the first ones.
+                lost = min(max(self.added // self._slots - depth - first, 0), len(rewards))
+                steps = first + torch.arange(lost, len(rewards), device=returns.device)
+                self.batch(self._ring[:, slot]).returns[steps % depth] = returns[lost:]
 
     def _load(self, offline: Transitions) -> None:
         rows = self.table.rows[: self.offline_size]
@@ -204,4 +198,5 @@ class Replay:
             actor.normalized(following),
             self._settings.discount * ~terminals[:, None],
         )
-        return torch.as_tensor(library.concatenate(columns, axis=1))
+        joined = library.concatenate(columns, axis=1)
+        return joined if library is torch else torch.from_numpy(joined)

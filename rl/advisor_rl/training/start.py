@@ -137,7 +137,7 @@ def _clipped(actor: Actor, scale: ActionScale) -> Actor:
     weight, bias = _last_layer(actor)
     offset = scale.to_unit(actor.action_scale.center)
     gain = scale.to_unit(actor.action_scale.to_env(np.ones(1))) - offset
-    factor, shift = torch.tensor(np.array([gain, offset]), dtype=torch.float32)
+    factor, shift = torch.tensor(np.array([gain, offset]), dtype=torch.float32, device="cpu")
     network = _with_last_layer(actor.network, weight * factor[:, None], bias * factor + shift)
     return replace(actor, network=network, head=Head("clip"), action_scale=scale)
 

@@ -72,7 +72,7 @@ def _leaves(node: Any, key: str, owners: set[int]) -> Iterator[tuple[str, torch.
     if isinstance(node, torch.Tensor):
         yield key, node
     elif isinstance(node, np.ndarray) and node.dtype.kind == "f":
-        yield key, torch.tensor(node.astype(np.float64))
+        yield key, torch.tensor(node.astype(np.float64), device="cpu")
     elif isinstance(node, dict):
         children = node.items()
     elif isinstance(node, tuple | list):

@@ -129,7 +129,7 @@ def _layer_by_layer(state: State, encoder: Config) -> Callable[[np.ndarray], np.
             steps.append(partial(F.layer_norm, normalized_shape=own["weight"].shape, **own))
 
     def act(observations: np.ndarray) -> np.ndarray:
-        x = torch.tensor(np.atleast_2d(observations), dtype=torch.float32)
+        x = torch.tensor(np.atleast_2d(observations), dtype=torch.float32, device="cpu")
         for step in steps:
             x = step(x)
         return x.numpy()

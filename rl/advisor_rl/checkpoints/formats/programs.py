@@ -88,7 +88,7 @@ class _Program:
     def _tensors(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self._tensors(item) for key, item in value.items()}
-        return torch.as_tensor(value, dtype=self._dtype)
+        return torch.as_tensor(value, dtype=self._dtype, device="cpu")
 
 
 class _StatefulProgram(_Program):

@@ -139,7 +139,7 @@ def _on_policy(archive: Archive, state: State, activation: str, bounds: ActionSc
         head = Head("clip", stochastic=True)
         radius = np.where(bounds.radius == 0, 1, bounds.radius)
         network = layers.then_affine(network, np.diag(1 / radius), -bounds.center / radius)
-        log_std = log_std - torch.tensor(radius).log()
+        log_std = log_std - torch.tensor(radius, device="cpu").log()
     policy: Actor | Opaque
     policy = actor = Actor(layers.with_log_std(network, log_std), head, bounds)
     family = "PPO" if "clip_range" in archive.data else "A2C"
@@ -225,8 +225,10 @@ def _gsde_log_std(archive: Archive, network: Network, log_std: torch.Tensor) -> 
     if archive.policy_kwargs.get("use_expln"):
         std = torch.where(log_std > 0, log_std.log1p() + 1, std)
     last = archive.observations("_last_obs")
-    x = torch.zeros(1, network.mlp.sizes[0]) if last is None else torch.tensor(last).float()
+    rows = np.zeros((1, network.mlp.sizes[0])) if last is None else last
+    x = torch.tensor(rows, dtype=torch.float32, device="cpu")
     hidden, width = len(network.mlp.sizes) - 2, network.mlp.sizes[-2]
-    bare = {f"{hidden}.weight": torch.eye(width)[None], f"{hidden}.bias": torch.zeros(1, width)}
+    identity = torch.eye(width, dtype=torch.float32, device="cpu")[None]
+    bare = {f"{hidden}.weight": identity, f"{hidden}.bias": x.new_zeros(1, width)}
     features = network.mlp({**network.weights, **bare}, x)[0]
     return (features.square().mean(0) @ std.square() + 1e-6).log() / 2

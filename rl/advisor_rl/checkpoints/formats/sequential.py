@@ -24,5 +24,7 @@ def as_actor(module: object) -> Actor | None:
     # An activation's own parameters, or a hook, would show here.
     probe = np.random.default_rng(0).standard_normal((64, actor.observation_width))
     with torch.no_grad():
-        expected = module(torch.tensor(probe).to(next(module.parameters()))).double().cpu()
+        expected = (
+            module(torch.tensor(probe, device="cpu").to(next(module.parameters()))).double().cpu()
+        )
     return actor if np.allclose(actor(probe), expected.numpy(), 1e-5, 1e-5) else None
