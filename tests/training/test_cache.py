@@ -11,7 +11,6 @@ KEY = "0" * cache.KEY_LENGTH
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -125,7 +125,7 @@ def test_compiled_and_eager_cloning_agree(device):
 
 def test_without_a_compiler_a_run_is_eager_unless_compiling_was_asked_for(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", str(tmp_path / "absent"))
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr("advisor.acceleration.COMPILE_FROM", 0)
     options = {"steps": 2, "hidden": [8], "device": "cpu"}
     run = advisor.pretrain("bc", dial_data(0), out=tmp_path / "auto", **options)

@@ -33,8 +33,8 @@ def entry(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
 
 
 def _root() -> Path:
-    home = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    return Path(home or Path.home() / ".cache").absolute() / "advisor"
+    """Not Inductor's folder, whose variable torch sets by itself in some processes only."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "advisor"
 
 
 def _make_writable(folder: Path) -> bool:

@@ -6,19 +6,20 @@ torch's own loader holds the GIL for the whole call, which would stall a robot's
 import ctypes
 import hashlib
 import json
+import platform
 import shutil
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from advisor_rl.writing import written_whole
 
 _LIBRARY, _MANIFEST = "step.so", "step.json"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 _address = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -77,12 +78,14 @@ def _digest(library: Path) -> str:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands free memory back beyond twice the largest block that it has seen freed.
+    """A step frees all its buffers, and glibc would hand them back to the system each time.
 
-    A step frees all its buffers, and faulting them in again took a third of Cal-QL's time. So it
-    is shown a block of the largest size that counts, which is never touched.
+    Faulting them in again took up to two thirds of Cal-QL's time.
     """
-    np.empty(2**25 - 2**13, np.uint8)
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it takes
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 def _check(status: int) -> None:
