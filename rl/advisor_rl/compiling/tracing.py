@@ -20,6 +20,9 @@ from advisor_rl.compiling.libraries import store
 
 _SHORT_SUM = 32
 """Up to here a loop that fuses with its neighbours beats a call into oneDNN."""
+_MANY_ROWS = 2048
+"""From here on a layer's activations outgrow a core's cache."""
+_BLOCK = 32
 
 
 def for_gpu(function: Callable[..., Any], inputs: tuple) -> Callable[..., Any]:
@@ -61,9 +64,10 @@ def _build(function: Callable[..., Any], inputs: tuple, threads: int, folder: Pa
             result.copy_(value)
         return ()
 
-    aten, rewrites = torch.ops.aten, dict[Any, Callable[..., Tensor]]()
+    aten = torch.ops.aten
+    rewrites: dict[Any, Callable[..., Tensor]] = {aten.sum.dim_IntList: _sum}
     if torch.backends.mkldnn.is_available():
-        rewrites = {aten.baddbmm.default: _add_product, aten.bmm.default: _product}
+        rewrites |= {aten.baddbmm.default: _add_product, aten.bmm.default: _product}
     graph = make_fx(in_place, rewrites, tracing_mode="fake")(*tensors)
     graph.graph.eliminate_dead_code()
     arguments = graph.graph.find_nodes(op="placeholder")
@@ -94,6 +98,15 @@ def _scratch(x: Tensor) -> Tensor:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
 
 
+def _sum(x: Tensor, dims: list[int] | None, keepdim: bool = False, **options: Any) -> Tensor:
+    """Inductor walks down all rows for each few columns. In blocks, the rows stay in the cache."""
+    dim = dims[0] % x.dim() if dims and len(dims) == 1 and x.dim() else -1
+    tall = dim >= 0 and x.shape[dim] >= _MANY_ROWS and x.shape[dim] % _BLOCK == 0
+    if not tall or x.shape[dim + 1 :].numel() < 2 * _BLOCK:
+        return NotImplemented
+    return x.unflatten(dim, (-1, _BLOCK)).sum(dim + 1, **options).sum(dim, keepdim)
+
+
 def _add_product(bias: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return bias + _product(a, b)
 
@@ -102,6 +115,10 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     """A batched product by the quickest route for its shape."""
     if a.dtype == torch.bfloat16:  # torch takes oneDNN itself, but would copy a batch of one
         return torch.mm(a[0], b[0])[None] if len(a) == 1 else NotImplemented
+    members, rows, _ = a.shape
+    if members * rows >= _MANY_ROWS and a.stride(0) == 0:  # an ensemble's first layer, in one call
+        joined = _onednn_linear()(a[0].contiguous(), b.mT.flatten(0, 1))
+        return joined.view(rows, members, -1).transpose(0, 1)
     if 1 in (a.shape[1], b.shape[2]) or a.shape[2] <= _SHORT_SUM:
         return (a.unsqueeze(-1) * b.unsqueeze(1)).sum(2)
     pairs = zip(a, b.mT, strict=True)
