@@ -25,7 +25,7 @@ SAC, TD3 = ("sac", 3, "before"), ("td3", 2, "none")
 
 
 def learner(algorithm, critics, norm, device="cpu", precision="float32"):
-    """Wide enough for every kind of product, with a smooth activation so that no unit flips."""
+    """Large enough for every rewrite, with a smooth activation so that no unit flips."""
     generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
     head = Head(stochastic=algorithm == "sac")
     actor = Mlp((5, 64, 64, 2 * (1 + head.stochastic)), "tanh")
@@ -33,7 +33,7 @@ def learner(algorithm, critics, norm, device="cpu", precision="float32"):
     start = Start(
         Actor(Network(actor, actor.initial(generator)), head, ActionScale.identity(2)),
         Network(critic, critic.initial(generator)),
-        AgentSettings(algorithm, batch_size=64, cql_samples=2, anchor_weight=0.1, polyak=0.1),
+        AgentSettings(algorithm, batch_size=64, cql_samples=11, anchor_weight=0.1, polyak=0.1),
         False,
     )
     recipe, place = Recipe("test", regularize=True), torch.device(device)
