@@ -27,7 +27,7 @@ def measure(options):
 
     def sample(side):
         if side.lines and (step := side.lines[-1].step) < steps:
-            beyond = resident(side.process.pid)["now"] / 2**10 - step * ROW_BYTES / 2**20
+            beyond = resident(side.process.pid)["anonymous"] / 2**10 - step * ROW_BYTES / 2**20
             samples[step * PARTS // steps].append(beyond)
 
     with opened({"run": job}) as sides:
@@ -35,7 +35,8 @@ def measure(options):
     return table(
         ["Up to step", *(f"{(part + 1) * steps // PARTS:,}" for part in samples)],
         [["MiB beyond the buffer", *(f"{statistics.median(x):.1f}" for x in samples.values())]],
-        f"The median resident memory of `advisor finetune` on {ENV} in each part of the run, less "
-        "the rows stored so far. TD3 with 64 × 64 networks, and the default logging, evaluations "
+        f"The median allocated memory of `advisor finetune` on {ENV} in each part of the run, less "
+        "the rows stored so far. Mapped files are left out, as the kernel drops idle ones. "
+        "TD3 with 64 × 64 networks, and the default logging, evaluations "
         "and saves.",
     )

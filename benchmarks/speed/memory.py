@@ -65,7 +65,9 @@ def resident(group):
             if pid == group:
                 sizes = _sizes(f"/proc/{pid}/status")
                 highest, files = max(sizes["VmHWM"], sizes["VmRSS"]), sizes["RssFile"]
-                parts.update(peak=highest, own=highest - files, files=files, now=sizes["VmRSS"])
+                parts.update(
+                    peak=highest, own=highest - files, files=files, anonymous=sizes["RssAnon"]
+                )
             elif os.getpgid(pid) == group:
                 sizes = _sizes(f"/proc/{pid}/smaps_rollup")
                 private = sizes["Private_Clean"] + sizes["Private_Dirty"]
