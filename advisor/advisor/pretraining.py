@@ -17,7 +17,7 @@ from advisor.inputs import dataset_from
 from advisor.offline_run import OfflineRun, Pretrained, Schooling
 from advisor.options import Options, at_least
 from advisor.progress import Progress
-from advisor.recipes import changed
+from advisor.recipes import pretraining_settings
 from advisor.setting import open_data_task
 from advisor.tuning.preparing import refuse_images
 from advisor_rl.actor import ActionScale, Head
@@ -29,7 +29,6 @@ from advisor_rl.errors import InputError
 from advisor_rl.offline.cloning import Cloner, fresh_actor
 from advisor_rl.offline.learners import offline_learner
 from advisor_rl.offline.presets import PRESETS, Preset, domain_of
-from advisor_rl.recipe import Recipe
 from advisor_rl.rollouts import Stream, episode_seeds
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.precision import pick_precision
@@ -184,13 +183,8 @@ def _learner(
                 "The preset's reward transform was published for other rewards than these, so "
                 f"they are multiplied by {preset.settings.reward_scale:.3g} and not shifted."
             )
-    asked = changed(Recipe("for pretraining", regularize=True), settings or {})
-    if (
-        replace(asked, agent={}) != Recipe(asked.name, regularize=True)
-        or "algorithm" in asked.agent
-    ):
-        raise InputError("Pretraining takes only the agent's settings, and not its algorithm.")
-    preset = replace(preset, settings=replace(preset.settings, **asked.agent))
+    asked = pretraining_settings(settings or {})
+    preset = replace(preset, settings=replace(preset.settings, **asked))
     scale, device = _action_scale(rows.actions, task, notes), pick_device(options.device)
     generator = _generator(options)
     return offline_learner(

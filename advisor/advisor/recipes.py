@@ -112,6 +112,17 @@ def changed(base: Recipe, settings: Mapping[str, Any], source: object = "--set")
     return recipe
 
 
+def pretraining_settings(
+    settings: Mapping[str, Any], source: object = "--set", critics: int | None = None
+) -> Mapping[str, Any]:
+    """The agent's settings that these name, checked as a recipe's are. Any other is refused."""
+    plain = Recipe("for pretraining", regularize=True, critics=critics)
+    asked = changed(plain, settings, source)
+    if replace(asked, agent={}) != plain or "algorithm" in asked.agent:
+        raise InputError("Pretraining takes only the agent's settings, and not its algorithm.")
+    return asked.agent
+
+
 def _replaced(original: Any, table: Mapping[str, Any], path: object) -> Any:
     known = [field.name for field in fields(original)]
     if unknown := [name for name in table if name not in known]:

@@ -149,6 +149,11 @@ class Actor:
     def for_tensors(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         return self.on(device).for_tensors(device)
 
+    def with_scales_on(self, device: torch.device) -> "Actor":
+        """With a normaliser and an action scale that take tensors on `device`."""
+        normalizer = self.normalizer and self.normalizer.to(device)
+        return replace(self, normalizer=normalizer, action_scale=self.action_scale.to(device))
+
     def portable(self) -> "PlacedActor":
         return self.on(torch.device("cpu"))
 
@@ -173,9 +178,8 @@ class PlacedActor:
         return actions[0] if observations.ndim == 1 else actions
 
     def for_tensors(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        actor, placed = self.actor, self.actor.on(device)
-        normalizer = actor.normalizer and actor.normalizer.to(device)
-        scale, generator = actor.action_scale.to(device), None
+        actor, placed = self.actor.with_scales_on(device), self.actor.on(device)
+        normalizer, scale, generator = actor.normalizer, actor.action_scale, None
         if self.noise is not None:
             generator = torch.Generator(device).manual_seed(int(self.noise.integers(2**63)))
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from advisor.options import Options
-from advisor.recipes import changed
+from advisor.recipes import pretraining_settings
 from advisor.setting import open_data_task, open_recorded_task, open_setting
 from advisor.study import schema
 from advisor.study.datasets import mixture, require_episodes
@@ -31,10 +31,7 @@ def check_training(recipe: str | Recipe, options: Entry) -> None:
 
 
 def check_pretraining(options: Entry) -> None:
-    plain = Recipe("for pretraining", regularize=True, critics=options.get("critics"))
-    asked = changed(plain, options.get("settings", {}), "settings")
-    if vars(asked) | {"agent": {}} != vars(plain) or "algorithm" in asked.agent:
-        raise InputError("Pretraining takes only the agent's settings, and not its algorithm.")
+    pretraining_settings(options.get("settings", {}), "settings", options.get("critics"))
 
 
 class Inspector:

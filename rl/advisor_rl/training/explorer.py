@@ -12,7 +12,6 @@ from advisor_rl.compiling import Step
 from advisor_rl.errors import diverged
 from advisor_rl.networks import Mlp
 from advisor_rl.settings import AgentSettings
-from advisor_rl.training.replay import for_tensors
 
 _DRAWN_AHEAD = 256
 
@@ -29,7 +28,7 @@ class Explorer:
         tensor_device: torch.device | None,
     ) -> None:
         """It lives where the observations do: on the CPU, unless they are tensors elsewhere."""
-        self._actor = actor if tensor_device is None else for_tensors(actor, tensor_device)
+        self._actor = actor if tensor_device is None else actor.with_scales_on(tensor_device)
         self._rng, self._slots = rng, slots
         self._device = tensor_device or torch.device("cpu")
         self._weights = actor.network.mlp.pack(actor.network.weights).to(self._device)

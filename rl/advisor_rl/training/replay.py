@@ -1,6 +1,5 @@
 """Replay: the dataset's rows, which stay, and after them the latest online rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,6 @@ from advisor_rl.training.returns import returns_to_go
 from advisor_rl.training.table import Table
 
 _CHUNK = 50_000
-
-
-def for_tensors(actor: Actor, device: torch.device) -> Actor:
-    """The actor with a normaliser and an action scale that take tensors on `device`."""
-    normalizer = actor.normalizer and actor.normalizer.to(device)
-    return replace(actor, normalizer=normalizer, action_scale=actor.action_scale.to(device))
 
 
 class Replay:
@@ -42,7 +35,7 @@ class Replay:
 
         With `annotate`, rows get the returns and next actions that the regularisers need.
         """
-        self._actor, self._tensor_actor = actor, for_tensors(actor, device)
+        self._actor, self._tensor_actor = actor, actor.with_scales_on(device)
         self._settings, self._slots, self._annotate = settings, slots, annotate
         states, actions = actor.observation_width, actor.action_width
         self._widths = [states, actions, 1, states, 1, annotate, annotate * actions]  # of a `Batch`
