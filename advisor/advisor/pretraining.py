@@ -29,11 +29,12 @@ from advisor_rl.errors import InputError
 from advisor_rl.offline.cloning import Cloner, fresh_actor
 from advisor_rl.offline.learners import offline_learner
 from advisor_rl.offline.presets import PRESETS, Preset, domain_of
+from advisor_rl.recipe import MAX_WIDTH
 from advisor_rl.rollouts import Stream, episode_seeds
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.precision import pick_precision
 
-MAX_LAYERS, MAX_WIDTH = 16, 8192
+MAX_LAYERS = 16
 
 
 def pretrain(

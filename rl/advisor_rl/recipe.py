@@ -10,6 +10,7 @@ from advisor_rl.errors import InputError
 from advisor_rl.settings import AgentSettings
 
 MAX_CRITICS = 100
+MAX_WIDTH = 8192
 
 _RESET_SETTINGS = {"layers": "last-layers", "keep": "shrink-perturb", "threshold": "dormant"}
 _REGULARISER_SETTINGS = "cql_", "max_backup", "bc_weight", "critic_bc_weight"
@@ -84,6 +85,8 @@ class Recipe:
     """Critic updates for each step of the environment. The actor has one at most."""
     critics: int | None = None
     """None keeps the checkpoint's. Another number means new critics, with LayerNorm."""
+    width: int = 256
+    """Of the two hidden layers of new networks, where the checkpoint has no critics to go by."""
     agent: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Fields of `AgentSettings` that replace the checkpoint's."""
 
@@ -116,6 +119,7 @@ class Recipe:
                 f"critics must be from 1 to {MAX_CRITICS}": (
                     self.critics is not None and not 1 <= self.critics <= MAX_CRITICS
                 ),
+                f"width must be from 1 to {MAX_WIDTH}": not 1 <= self.width <= MAX_WIDTH,
                 "a reset at the start without replay would discard both the policy and the data": (
                     self.restarts and self.replay == "none"
                 ),

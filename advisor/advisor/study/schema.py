@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from advisor.metrics import Metric
-from advisor.pretraining import MAX_LAYERS, MAX_WIDTH
+from advisor.pretraining import MAX_LAYERS
 from advisor_rl.errors import InputError
 from advisor_rl.offline.presets import PRESETS
+from advisor_rl.recipe import MAX_WIDTH
 
 MAX_SEEDS = 1_000
 PRETRAINERS = "bc", *PRESETS

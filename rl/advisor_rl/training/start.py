@@ -67,7 +67,7 @@ def _networks(
     if recipe.restarts:
         settings = _reset_settings(settings) if critic else AgentSettings("sac", settings.discount)
         settings = replace(settings, algorithm=recipe.agent.get("algorithm", settings.algorithm))
-        hidden = actor.network.mlp.sizes[1:-1] if actor and critic else HIDDEN
+        hidden = actor.network.mlp.sizes[1:-1] if actor and critic else (recipe.width,) * 2
         head = Head(stochastic=settings.algorithm == "sac")
         mlp = Mlp((task.layout.width, *hidden, len(task.low) * (1 + head.stochastic)))
         normalizer = actor.normalizer if actor else None
@@ -114,7 +114,7 @@ def _new_critic(
     mlp = Mlp(
         (
             actor.observation_width + actor.action_width,
-            *(old.mlp.sizes[1:-1] if old else HIDDEN),
+            *(old.mlp.sizes[1:-1] if old else (recipe.width,) * 2),
             1,
         ),
         layer_norm="before",
