@@ -23,6 +23,8 @@ _SHORT_SUM = 32
 _MANY_ROWS = 2048
 """From here on a layer's activations outgrow a core's cache."""
 _BLOCK = 32
+_NARROW, _FEW_PRODUCTS = 128, 2**20
+"""Up to here oneDNN takes longer to set a product up than MKL takes to do it."""
 
 
 def for_gpu(function: Callable[..., Any], inputs: tuple) -> Callable[..., Any]:
@@ -108,7 +110,8 @@ def _sum(x: Tensor, dims: list[int] | None, keepdim: bool = False, **options: An
 
 
 def _add_product(bias: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return bias + _product(a, b)
+    product = _product(a, b)
+    return bias + (torch.bmm(a, b) if product is NotImplemented else product)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -116,6 +119,9 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == torch.bfloat16:  # torch takes oneDNN itself, but would copy a batch of one
         return torch.mm(a[0], b[0])[None] if len(a) == 1 else NotImplemented
     members, rows, _ = a.shape
+    least, middle, most = sorted((*a.shape[1:], b.shape[2]))
+    if least > 1 and middle <= _NARROW and least * middle * most <= _FEW_PRODUCTS:
+        return NotImplemented
     if members * rows >= _MANY_ROWS and a.stride(0) == 0:  # an ensemble's first layer, in one call
         joined = _onednn_linear()(a[0].contiguous(), b.mT.flatten(0, 1))
         return joined.view(rows, members, -1).transpose(0, 1)
