@@ -90,3 +90,31 @@ def test_a_buffer_that_a_script_filled_with_the_environments_actions():
     for action in (1.0, 4.0):
         buffer.add(np.zeros(2), np.zeros(2), np.array([action]), action, action == 4, [{}])
     assert load_dataset(buffer).actions.tolist() == [[1], [4]]
+
+
+def holding(actions, low, high):
+    """A buffer of one episode that stores these actions."""
+    buffer = ReplayBuffer(10, gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(low, high, (1,)))
+    for action in actions:
+        buffer.add(np.zeros(1), np.zeros(1), np.array([action]), 0.0, action == actions[-1], [{}])
+    return buffer
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "actions"),
+    [(-0.4, 0.4, [0.1, -0.3, 0.4]), (0, 1, [0.001, 0.5]), (-np.inf, np.inf, [-0.5, 0.2])],
+)
+def test_a_scripts_actions_within_one_are_not_stretched(low, high, actions):
+    assert load_dataset(holding(actions, low, high)).actions[:, 0] == pytest.approx(actions)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "actions", "meant"),
+    [
+        (-0.4, 0.4, [0.4, -1], [0.16, -0.4]),
+        (0, 1, [0.5, 1], [0.75, 1]),
+        (-2, 2, [-1, 0.5], [-2, 1]),
+    ],
+)
+def test_an_algorithms_actions_are_stretched_to_any_bounds(low, high, actions, meant):
+    assert load_dataset(holding(actions, low, high)).actions[:, 0] == pytest.approx(meant)

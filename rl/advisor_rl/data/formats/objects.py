@@ -135,14 +135,13 @@ def _read_replay_buffer(buffer: Mapping[str, Any], name: str) -> Log:
     present = {key: buffer[key] for key in wanted if buffer.get(key) is not None}
     arrays = dict(_leaves(present, "", name, 0))
     space = _fields(buffer["action_space"])
-    # Its algorithms store actions in [-1, 1], but scripts that borrow the class do not.
-    scaled = "low" in space and np.abs(arrays["actions"]).max() <= 1.001
+    low, high = (np.ravel(space.get(bound, np.nan)) for bound in ("low", "high"))
+    scaled = _holds_unit_actions(arrays["actions"][order], low, high)
 
     def block(env: int) -> Block:
         def column(key: str) -> Column:
             values = arrays[key][order, env]
             if key == "actions" and scaled:
-                low, high = space["low"].reshape(-1), space["high"].reshape(-1)
                 return low + (values + 1) / 2 * (high - low)
             return values
 
@@ -151,3 +150,16 @@ def _read_replay_buffer(buffer: Mapping[str, Any], name: str) -> Log:
     return Log(
         "SB3 replay buffer", [block(env) for env in range(envs)], starts_midway=bool(buffer["full"])
     )
+
+
+def _holds_unit_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    """The library's algorithms store actions in [-1, 1], but scripts that borrow its buffer do not.
+
+    A script's actions go beyond ±1, or else stop just at a bound that lies inside ±1.
+    """
+    if not (actions.size and np.isfinite([low, high]).all() and np.abs(actions).max() <= 1.001):
+        return False
+    least, most, near = actions.min(axis=(0, 1)), actions.max(axis=(0, 1)), 0.01 * (high - low)
+    within = (low - 1e-6 <= least) & (most <= high + 1e-6)
+    stops = ((low > -1) & (least <= low + near)) | ((high < 1) & (most >= high - near))
+    return not (within.all() and stops.any())
