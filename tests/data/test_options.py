@@ -110,6 +110,14 @@ def test_data_without_rewards_takes_a_reward_function():
         assert dataset.returns.tolist() == [6, 203, 606]
 
 
+@pytest.mark.parametrize("keys", [{"rewards": ""}, {"rewards": "cost"}, {}])
+def test_no_column_is_read_as_rewards_when_a_function_gives_them(keys):
+    blanks = dict.fromkeys(["rewards", "next.reward"], np.full(8, np.nan))
+    source = flat(three_episodes(), ["rewards"]) | blanks | {"cost": np.ones(8)}
+    dataset = load_dataset(source, keys=keys, reward=lambda s, a, following: following[:, 0])
+    assert dataset.returns.tolist() == [6, 203, 606]
+
+
 @pytest.mark.parametrize(
     ("reward", "message"),
     [

@@ -44,7 +44,7 @@ class Names:
     def without(self, ours: str) -> "Names":
         """The same names, as if the file had no such column."""
         hidden = self.key(ours)
-        chosen = {name: theirs for name, theirs in self._chosen.items() if name != ours}
+        chosen = {**self._chosen, ours: ""}
         return Names(self.name, [key for key in self.keys if key != hidden], chosen)
 
     def check(self) -> None:
