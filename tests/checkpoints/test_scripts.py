@@ -1,5 +1,7 @@
 """CORL and CleanRL are scripts, not packages: the files here follow their source."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -191,6 +193,8 @@ def test_cleanrls_ppo_is_incomplete(tmp_path):
     exact = bound(path, normalizer=tmp_path / "statistics.npz")
     assert_same(exact(X), run(actor, (X - X.mean(0)) / X.std(0)))
     assert not exact.unproved
+    far = X + 12 * X.std(0)  # the script clips what it has normalised at ±10
+    assert_same(exact(far), run(actor, ((far - X.mean(0)) / X.std(0)).clip(-10, 10)))
 
 
 @pytest.mark.parametrize("config", [{"frac": 0.5, "discount": 0.5}, {}])
@@ -222,6 +226,14 @@ def test_statistics_saved_by_torch(prefix, tmp_path):
     path = write(tmp_path, td3_bc(actor))
     checkpoint = bound(path, symmetric, normalizer=tmp_path / "statistics.pt")
     assert_same(checkpoint(X), 2 * np.tanh(run(actor, (X - X.mean(0)) / X.std(0))))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_statistics_saved_as_json(encoding, tmp_path):
+    actor, file = perceptron(3, 8, 2), tmp_path / "statistics.json"
+    file.write_text(json.dumps({"mean": [0, 100, -1], "std": [1, 0.25, 0.1]}), encoding)
+    checkpoint = bound(write(tmp_path, td3_bc(actor)), symmetric, normalizer=file)
+    assert_same(checkpoint(X), 2 * np.tanh(run(actor, (X - [0, 100, -1]) / [1, 0.25, 0.1])))
 
 
 def test_what_else_is_saved_with_cleanrls_networks_is_no_critic(tmp_path):

@@ -120,6 +120,17 @@ def test_a_dataset_that_the_policy_reproduces_settles_every_fact(
     assert facts(checkpoint)["activation"].source.startswith("the dataset")
 
 
+@pytest.mark.parametrize("options", [{}, {"normalizer": "dataset"}])
+def test_rows_that_are_not_finite_are_no_evidence(options, path):
+    torch.save(ACTOR.state_dict(), path)
+    expected = stretched(np.tanh(run(ACTOR, (X - X.mean(0)) / (X.std(0) + 1e-3))))
+    lost = [0] * 8 + [100]  # a whole episode, and one more row
+    data = logged(np.insert(X, lost, np.nan, axis=0), np.insert(expected, lost, 0, axis=0))
+    checkpoint = bound(path, data=data, **options)
+    assert_same(checkpoint(X), expected)
+    assert not checkpoint.unproved
+
+
 @pytest.mark.parametrize("with_data", [True, False])
 def test_unrelated_data_settles_nothing(with_data, path):
     torch.save(ACTOR.state_dict(), path)
@@ -152,6 +163,7 @@ def test_the_order_of_keys_comes_from_the_dataset_or_the_user(path):
         ({"a.weight": torch.ones(4, 3), "b.weight": torch.ones(2, 5)}, "one perceptron"),
         (nn.Sequential(nn.Conv2d(1, 1, 1), nn.Linear(3, 2)).state_dict(), "other than linear"),
         (nn.Sequential(nn.LSTM(3, 3), nn.Linear(3, 2)).state_dict(), "recurrent"),
+        (nn.Sequential(ACTOR[0], nn.BatchNorm1d(16, affine=False), ACTOR[4]).state_dict(), "batch"),
         ({"0.weight": torch.zeros(1).expand(2**20, 2**20)}, "far more than its own size"),
     ],
 )

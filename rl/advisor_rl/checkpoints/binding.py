@@ -24,11 +24,7 @@ _SAMPLES = (
 
 def bind(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpoint:
     """The checkpoint as a `Policy` for `task`, with what its file left open settled or marked."""
-    if dataset is not None and (
-        dataset.observations.shape[1:] != (task.layout.width,)
-        or dataset.actions.shape[1:] != task.low.shape
-    ):
-        dataset = None  # it can say nothing about this policy
+    dataset = dataset and _evidence(dataset, task)
     checkpoint = _fitted(checkpoint, task, dataset)
     unknowns = checkpoint.unknowns
     if unknowns.last_inputs is not None and is_raw(unknowns.last_inputs, task, dataset):
@@ -49,6 +45,31 @@ def bind(checkpoint: Checkpoint, task: Task, dataset: Dataset | None) -> Checkpo
         return bound
     # The dataset's statistics only stand in for the lost ones, however well they fit.
     return bound.stating(*(fact for fact in checkpoint.facts if fact.name == NORMALISER))
+
+
+def _evidence(dataset: Dataset, task: Task) -> Dataset | None:
+    """The rows that can say something about a policy for `task`. One NaN would spoil a mean."""
+    widths = dataset.observations.shape[1:], dataset.actions.shape[1:]
+    if widths != ((task.layout.width,), task.low.shape):
+        return None
+    finite = dataset.finite_rows()
+    if finite.all():
+        return dataset
+    lengths = np.add.reduceat(finite, dataset.offsets[:-1])
+    if not (left := lengths > 0).any():
+        return None
+    return Dataset(
+        observations=dataset.observations[finite],
+        actions=dataset.actions[finite],
+        rewards=None if dataset.rewards is None else dataset.rewards[finite],
+        offsets=np.cumsum([0, *lengths[left]]),
+        final_observations=dataset.final_observations[left],
+        terminals=dataset.terminals[finite],
+        complete=dataset.complete[left],
+        jumps=np.empty(0, int),
+        layout=dataset.layout,
+        name=dataset.name,
+    )
 
 
 def _closed(checkpoint: Checkpoint, fact: Fact) -> Checkpoint:

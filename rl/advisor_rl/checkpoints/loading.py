@@ -27,7 +27,7 @@ from advisor_rl.checkpoints.formats import (
     sequential,
 )
 from advisor_rl.checkpoints.formats.sb3_sidecars import normalised
-from advisor_rl.checkpoints.normalizers import read_statistics
+from advisor_rl.checkpoints.normalizers import WRAPPER_CLIP, read_statistics
 from advisor_rl.checkpoints.options import LoadOptions
 from advisor_rl.checkpoints.torch_files import read_torch
 from advisor_rl.errors import InputError
@@ -190,18 +190,24 @@ def _overridden(checkpoint: Checkpoint, options: LoadOptions) -> Checkpoint:
 
 def _with_normalizer_option(checkpoint: Checkpoint, option: str | os.PathLike[str]) -> Checkpoint:
     if option not in ("none", "dataset"):
-        path = Path(option).expanduser()
-        with parsing(path, "observation statistics"):
-            checkpoint = normalised(checkpoint, read_statistics(path), f"--normalizer {option}")
-        normalizer = getattr(checkpoint.policy, "normalizer", None)
-        if normalizer and not (np.isfinite(normalizer.mean) & (normalizer.scale > 0)).all():
-            raise InputError(
-                f"{path} holds a mean that is not finite or a deviation that is not positive. "
-                "Save the very values by which training divided."
-            )
-        return checkpoint
+        return _with_statistics_file(checkpoint, option)
     fact = facts.known(NORMALISER, str(option), "--normalizer")
     if option == "dataset" and checkpoint.unknowns.missing:
         source = "--normalizer: only an approximation of the statistics of training"
         fact = replace(fact, source=source, proved=False, fix="Give them with --normalizer FILE.")
     return facts.with_normalizer(checkpoint, None).stating(fact)
+
+
+def _with_statistics_file(checkpoint: Checkpoint, option: str | os.PathLike[str]) -> Checkpoint:
+    path = Path(option).expanduser()
+    implied = {"clip_obs": WRAPPER_CLIP} if checkpoint.unknowns.missing else {}
+    with parsing(path, "observation statistics"):
+        statistics = {**implied, **read_statistics(path)}
+        checkpoint = normalised(checkpoint, statistics, f"--normalizer {option}")
+    normalizer = getattr(checkpoint.policy, "normalizer", None)
+    if normalizer and not (np.isfinite(normalizer.mean) & (normalizer.scale > 0)).all():
+        raise InputError(
+            f"{path} holds a mean that is not finite or a deviation that is not positive. "
+            "Save the very values by which training divided."
+        )
+    return checkpoint

@@ -1,5 +1,6 @@
 """Observation statistics that are kept outside a checkpoint."""
 
+import codecs
 import json
 import re
 from collections.abc import Mapping
@@ -15,6 +16,9 @@ from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, open_zip, parsing, read_head
 from advisor_rl.layout import TIME_LEFT, Layout
 from advisor_rl.pickles import Record
+
+WRAPPER_CLIP = 10.0
+"""Where the wrappers whose statistics go missing, VecNormalize and CleanRL's, clip their output."""
 
 _DATASET_EPSILON = 1e-3  # what CORL and d3rlpy add to the standard deviation
 _VARIANCE_EPSILON = 1e-8  # Stable-Baselines3's and Gymnasium's
@@ -60,7 +64,7 @@ def read_statistics(path: Path) -> Mapping[str, Any]:
             with open_zip(path) as archive, np.load(path, allow_pickle=False) as arrays:
                 if all(name.endswith(".npy") for name in archive.namelist()):
                     return dict(arrays)
-        if head.lstrip().startswith(b"{"):
+        if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
             return json.loads(path.read_bytes())
         return attributes(read_torch(path.read_bytes(), path))
 

@@ -18,7 +18,7 @@ from advisor_rl.checkpoints.checkpoint import (
     Unknowns,
 )
 from advisor_rl.checkpoints.layers import taking_unit_actions
-from advisor_rl.checkpoints.normalizers import best_observations, dataset_normalizer
+from advisor_rl.checkpoints.normalizers import WRAPPER_CLIP, best_observations, dataset_normalizer
 from advisor_rl.data.dataset import Dataset
 from advisor_rl.envs.task import Task
 from advisor_rl.errors import InputError
@@ -100,8 +100,7 @@ def _readings(
 ) -> Iterator[_Reading]:
     normalizers = {}
     if dataset is not None and "dataset" in choices.get(NORMALISER, ()):
-        # The wrappers whose statistics go missing also clip at ±10.
-        clip = 10.0 if checkpoint.unknowns.missing else None
+        clip = WRAPPER_CLIP if checkpoint.unknowns.missing else None
         normalizers["dataset"] = replace(dataset_normalizer(dataset.observations), clip=clip)
     kept = checkpoint.unknowns.best_episodes
     if dataset is not None and kept and "best" in choices.get(NORMALISER, ()):

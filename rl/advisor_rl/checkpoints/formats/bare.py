@@ -105,6 +105,11 @@ def _network(state: State) -> tuple[Network, bool]:
     if headed:
         chain[-1] = (chain[-1], spread[0])
     network = read_network(state, [chain], "relu", layer_norm=_norm_place(state))
+    # Without weights it is not in the chain. On the input it is a normaliser like any other.
+    counters = (key for key in state if key.endswith(".num_batches_tracked"))
+    weightless = {key.rpartition(".")[0] for key in counters} - set(names)
+    if any(len(state[f"{name}.running_var"]) != network.mlp.sizes[0] for name in weightless):
+        raise UnsupportedError("has batch normalisation")
     free = [
         t for key, t in state.items() if re.search(r"log_?std$", key) and t.numel() == len(last)
     ]
