@@ -7,6 +7,7 @@ import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 import advisor
+from advisor_rl.devices import pick_device
 from advisor_rl.envs import open_task
 from advisor_rl.rollouts import Stream, episode_seeds, random_policy, returns_of, roll_out
 from support.tasks import Dial, constant, dial
@@ -94,6 +95,25 @@ def test_the_tightest_time_limit_is_the_horizon():
         assert len(roll_out(constant(0.0), task, [0])[0].rewards) == 400
     with open_task(Dial()) as task:
         assert task.horizon_source == "none"
+
+
+@pytest.mark.parametrize(("limit", "horizon"), [(50, 50), (None, 200), (-1, 10_000)])
+def test_max_episode_steps_means_what_it_does_to_gymnasium(limit, horizon):
+    with open_task("Pendulum-v1", kwargs={"max_episode_steps": limit}) as task:
+        assert task.horizon == horizon
+
+
+@pytest.mark.parametrize("limit", [0, -5, 2.5, "200"])
+def test_a_time_limit_that_counts_no_steps_is_refused(limit):
+    opening = open_task("Pendulum-v1", kwargs={"max_episode_steps": limit})
+    with pytest.raises(advisor.InputError, match="max_episode_steps"), opening:
+        pass
+
+
+@pytest.mark.parametrize("name", ["gpu", "cpu:", "cuda:01", "cuda:99"])
+def test_a_device_that_is_not_there_is_refused(name):
+    with pytest.raises(advisor.InputError, match="no device"):
+        pick_device(name)
 
 
 @pytest.mark.parametrize(

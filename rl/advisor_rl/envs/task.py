@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.envs import registry, vectors
@@ -116,8 +117,8 @@ def open_task(
             name = spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
         else:
             source = _resolve(env)
-            if isinstance(source, gym.envs.registration.EnvSpec):
-                limit = kwargs.pop("max_episode_steps", source.max_episode_steps)
+            if isinstance(source, EnvSpec):
+                limit = _asked_limit(kwargs.pop("max_episode_steps", None), source)
                 name, make = source.id, partial(registry.make, source, kwargs)
                 record = EnvRecord(name, kwargs, horizon or limit)
             else:
@@ -191,6 +192,18 @@ def _call_factory(name: str, factory: Any, kwargs: Mapping[str, Any]) -> gym.Env
     if not _is_built(env):
         raise InputError(f"{name} gave a {type(env).__name__}. It must give one gymnasium.Env.")
     return env
+
+
+def _asked_limit(steps: Any, spec: EnvSpec) -> int | None:
+    """`max_episode_steps` as `gymnasium.make` reads it: None is the registered limit, -1 none."""
+    if steps is None:
+        return spec.max_episode_steps
+    whole = isinstance(steps, int | float | np.integer) and steps % 1 == 0
+    if not whole or (steps < 1 and steps != -1):
+        raise InputError(
+            f"max_episode_steps is {steps!r}. Give a positive number of steps, or -1 for no limit."
+        )
+    return None if steps == -1 else int(steps)
 
 
 def _time_limit(env: gym.Env) -> int | None:
