@@ -73,7 +73,7 @@ def _evidence(dataset: Dataset, task: Task) -> Dataset | None:
 
 
 def _closed(checkpoint: Checkpoint, fact: Fact) -> Checkpoint:
-    """The policy stays as it is in this respect."""
+    """State `fact` and stop treating it as open. The policy itself is not changed."""
     choices = {k: values for k, values in checkpoint.unknowns.choices.items() if k != fact.name}
     return replace(checkpoint, unknowns=replace(checkpoint.unknowns, choices=choices)).stating(fact)
 
@@ -88,7 +88,7 @@ def _without_stretching(checkpoint: Checkpoint, task: Task, dataset: Dataset | N
         reason = "the environment's bounds are ±1"
     elif not np.isfinite([task.low, task.high]).all():
         reason = "the environment's actions have no bounds"
-    elif isinstance(checkpoint.policy, Opaque) and _passes_one(checkpoint.policy, task, dataset):
+    elif isinstance(checkpoint.policy, Opaque) and _exceeds_one(checkpoint.policy, task, dataset):
         reason = "its output goes beyond ±1"
     else:
         return checkpoint
@@ -99,7 +99,7 @@ def _without_stretching(checkpoint: Checkpoint, task: Task, dataset: Dataset | N
     return _closed(checkpoint, fact if fact.proved else known(SCALING, others[0], reason))
 
 
-def _passes_one(policy: Opaque, task: Task, dataset: Dataset | None) -> bool:
+def _exceeds_one(policy: Opaque, task: Task, dataset: Dataset | None) -> bool:
     observations = some_observations(task, dataset)
     return bool(np.abs(policy(np.concatenate([observations, 10 * observations]))).max() > 1.001)
 

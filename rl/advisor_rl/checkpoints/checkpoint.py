@@ -26,7 +26,7 @@ class Fact:
     """One thing that must be right for the loaded policy to be the trained one."""
 
     name: str
-    """"activation", "normaliser", "action scaling" or "key order"."""
+    """One of the four names above."""
     value: str
     source: str
     proved: bool = True

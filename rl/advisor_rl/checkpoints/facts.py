@@ -45,7 +45,7 @@ def assumed(name: str, value: str, source: str = "assumed: the file does not rec
 
 def described(checkpoint: Checkpoint, source: str) -> Checkpoint:
     """State every fact that a reader has not: as assumed where it is open, else as `source`'s."""
-    policy, layout = _parts(checkpoint), checkpoint.layout
+    policy, layout = _adjustable(checkpoint), checkpoint.layout
     values = {
         ACTIVATION: policy.network.mlp.activation
         if isinstance(policy, Actor)
@@ -71,7 +71,8 @@ def _scaling(policy: Actor | Opaque) -> str:
     return f"{how} to [{low.min():g}, {high.max():g}]"
 
 
-def _parts(checkpoint: Checkpoint) -> Actor | Opaque:
+def _adjustable(checkpoint: Checkpoint) -> Actor | Opaque:
+    """The policy, if it is one whose steps before and after the network can be changed."""
     if not isinstance(checkpoint.policy, Actor | Opaque):
         raise InputError(
             f"{checkpoint.name} is a function, so --activation, --action-scale and --normalizer "
@@ -82,7 +83,7 @@ def _parts(checkpoint: Checkpoint) -> Actor | Opaque:
 
 def with_activation(checkpoint: Checkpoint, activation: str) -> Checkpoint:
     """Critics get it too: a script that saves both builds both alike."""
-    actor, critic = _parts(checkpoint), checkpoint.critic
+    actor, critic = _adjustable(checkpoint), checkpoint.critic
     if not isinstance(actor, Actor):
         if activation == actor.activation:
             return checkpoint
@@ -96,7 +97,7 @@ def with_activation(checkpoint: Checkpoint, activation: str) -> Checkpoint:
 
 
 def with_normalizer(checkpoint: Checkpoint, normalizer: Normalizer | None) -> Checkpoint:
-    policy = _parts(checkpoint)
+    policy = _adjustable(checkpoint)
     if normalizer is not None and policy.observation_width not in (None, len(normalizer.mean)):
         raise InputError(
             f"The statistics have {len(normalizer.mean)} columns, but {checkpoint.name} takes "
@@ -107,7 +108,7 @@ def with_normalizer(checkpoint: Checkpoint, normalizer: Normalizer | None) -> Ch
 
 def with_scaling(checkpoint: Checkpoint, scaling: str, bounds: ActionScale | None) -> Checkpoint:
     """`bounds` are needed only to stretch to them."""
-    policy, scale = _parts(checkpoint), bounds if scaling == "bounds" else None
+    policy, scale = _adjustable(checkpoint), bounds if scaling == "bounds" else None
     if isinstance(policy, Opaque):
         return replace(checkpoint, policy=replace(policy, action_scale=scale))
     squash: Literal["tanh", "clip", "none"] = "tanh" if policy.head.squash == "tanh" else "clip"
@@ -121,7 +122,7 @@ def with_scaling(checkpoint: Checkpoint, scaling: str, bounds: ActionScale | Non
 
 def with_columns(checkpoint: Checkpoint, columns: np.ndarray) -> Checkpoint:
     """For a policy that was trained on observation[columns]."""
-    policy, critic, back = _parts(checkpoint), checkpoint.critic, np.argsort(columns)
+    policy, critic, back = _adjustable(checkpoint), checkpoint.critic, np.argsort(columns)
     if (columns == np.arange(len(columns))).all():
         return checkpoint
     if old := policy.normalizer:

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,7 @@ from advisor_rl.checkpoints.formats.sb3_sidecars import normalised
 from advisor_rl.checkpoints.normalizers import WRAPPER_CLIP, read_statistics
 from advisor_rl.checkpoints.options import LoadOptions
 from advisor_rl.checkpoints.torch_files import read_torch
+from advisor_rl.data.log import naturally_sorted
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, check_unpacked_size, open_zip, parsing, read_head
 from advisor_rl.networks import ACTIVATIONS, Network
@@ -109,7 +109,7 @@ def _read(path: Path, options: LoadOptions) -> Checkpoint:
             return _from_saved(read_torch(path.read_bytes(), path), path, options)
     elif head[8:9] == b"{" and not any(head[5:8]):  # the length of a JSON header, then the header
         with safetensors.safe_open(path, "pt") as file:
-            names = sorted(file.keys(), key=_numbers_in_order)
+            names = naturally_sorted(file.keys())
             tensors = {name: file.get_tensor(name).clone() for name in names}
             description = (file.metadata() or {}).get(native.METADATA_KEY)
         if description is not None:
@@ -123,10 +123,6 @@ def _read(path: Path, options: LoadOptions) -> Checkpoint:
         f"{path} is not a checkpoint in a known format. Give a Stable-Baselines3 zip, a d3rlpy, "
         "torch, safetensors or ONNX file, or a function as module:attribute."
     )
-
-
-def _numbers_in_order(name: str) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(8), name)
 
 
 def _from_saved(saved: Any, path: Path, options: LoadOptions) -> Checkpoint:

@@ -28,17 +28,19 @@ MAX_ALTERNATIVES = 8
 
 # Errors are mean squares, as a share of the variance of the dataset's actions. The data may come
 # from another policy, so it settles something only where one reading really does reproduce it.
-_FITS = 0.3
-_RULED_OUT = 3.0
-_SUGGESTS = 0.7
-_DISFAVOURED = 1.5
-_ALIKE = 0.005
+_FITS = 0.3  # a best error up to this can settle a fact,
+_RULED_OUT = 3.0  # by ruling out the readings with over this many times as much
+_SUGGESTS = 0.7  # a best error up to this can only reorder the readings,
+_DISFAVOURED = 1.5  # by putting last those with over this many times as much
+_ALIKE = 0.005  # the mean square between the actions of two readings that count as one
 _ROWS = 512
 _MAX_PERMUTED_KEYS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class _Reading:
+    """One value for each open fact, and the checkpoint that results."""
+
     values: Mapping[str, str]
     checkpoint: Checkpoint
     rank: int

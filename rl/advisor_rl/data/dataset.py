@@ -191,6 +191,7 @@ class Dataset:
         return self.rewards
 
     def _named(self, layout: Layout) -> "Dataset":
+        """The flat observation split into `joined_keys`, with the widths that `layout` has."""
         widths = dict(layout.parts)
         named = Layout.of((key, widths[key]) for key in self.joined_keys if key in widths)
         if named.keys != self.joined_keys or named.width != self.layout.width:

@@ -38,6 +38,7 @@ class _Cut(NamedTuple):
     lengths: np.ndarray
     timed_out: np.ndarray
     open_ended: np.ndarray
+    """The episode did not time out, in a log that would have flagged its end."""
     successes: np.ndarray
     split: str
 

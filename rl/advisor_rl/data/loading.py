@@ -18,7 +18,7 @@ from advisor_rl.data.log import Log
 from advisor_rl.data.names import Names
 from advisor_rl.data.ordering import in_order
 from advisor_rl.data.scalars import checked_rewards
-from advisor_rl.data.vectors import names_joined_parts
+from advisor_rl.data.vectors import describes_flat_vector
 from advisor_rl.errors import InputError
 from advisor_rl.files import ZIP_MAGIC, parsing, read_head
 
@@ -54,7 +54,7 @@ def load_dataset(
     with _opened(source, keys or {}) as (log, names):
         if reward:
             names = names.without("rewards")
-        joined = names_joined_parts(names, observation_keys)
+        joined = describes_flat_vector(names, observation_keys)
         dataset = assemble(log, names, None if joined else observation_keys)
     if joined:
         note = f"The observation is one array, taken to hold {', '.join(observation_keys)}."

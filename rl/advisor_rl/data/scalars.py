@@ -20,7 +20,7 @@ class Scalars(NamedTuple):
     """The block is one episode."""
 
     def blind(self) -> "Scalars":
-        """The same block, as if it had no such columns."""
+        """The same block with every column hidden, so that nothing more is read from the file."""
         return self._replace(keys={})
 
     def read(self, ours: str, *other_lengths: int, opened: Column | None = None) -> np.ndarray:

@@ -56,8 +56,8 @@ def select(names: Names, block: Block, chosen: Sequence[str] | None = None) -> S
     )
 
 
-def names_joined_parts(names: Names, chosen: Sequence[str]) -> bool:
-    """Whether `chosen` names no columns, but an environment's parts that one array has joined."""
+def describes_flat_vector(names: Names, chosen: Sequence[str]) -> bool:
+    """Whether `chosen` says what the file's one observation vector holds, and picks no columns."""
     parts = names.parts("observations")
     flat = bool(parts) and all(part in (WHOLE, key) for part, key in parts.items())
     others = set(chosen) - {parts.get(WHOLE)}

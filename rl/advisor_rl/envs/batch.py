@@ -35,7 +35,7 @@ class Batch(Protocol):
         """Start an episode in each of the first `len(seeds)` slots."""
 
     def step(self, actions: np.ndarray, slots: Sequence[int] = (0,)) -> Step:
-        """Apply one action in each of `slots`, clipped to the bounds as few environments do."""
+        """Apply one action in each of `slots`. It is clipped first: few environments clip it."""
 
 
 class EnvBatch:
@@ -117,6 +117,11 @@ def failure(task: "Task", method: str, error: Exception) -> EnvError:
     )
 
 
+def success_flag(info: Mapping[str, Any]) -> Any:
+    """What an environment reports as success, under either common name, or None."""
+    return info.get("success", info.get("is_success"))
+
+
 def _success(info: Mapping[str, Any]) -> float:
-    flag = info.get("success", info.get("is_success"))
+    flag = success_flag(info)
     return np.nan if flag is None else float(np.all(flag))

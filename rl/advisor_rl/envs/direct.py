@@ -87,4 +87,5 @@ class MujocoBatch:
         )
 
     def state(self, slots: Sequence[int]) -> State:
+        """A copy of the fields that the formulas read."""
         return {name: np.array([views[i] for i in slots]) for name, views in self._views.items()}

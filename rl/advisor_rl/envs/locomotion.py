@@ -47,9 +47,11 @@ class Locomotion:
     healthy_reward: float
     terminates: bool
     pays_the_fall: bool
+    """Version 4 pays the bonus for health on the terminal step too."""
     suits_warp: bool
     """Warp lacks Humanoid's solver, and resolves Ant's contacts otherwise than MuJoCo."""
     xp: Any = np
+    """The library of the arrays: numpy or torch."""
 
     @property
     def fields(self) -> tuple[str, ...]:

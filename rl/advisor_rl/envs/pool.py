@@ -41,6 +41,7 @@ class EnvPool:
         return env
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What `build` gave when `key` was first asked for."""
         if key not in self._known:
             self._known[key] = build()
         return self._known[key]

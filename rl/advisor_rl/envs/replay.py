@@ -79,6 +79,7 @@ class StateReplay:
         return first
 
     def steps(self, observations: np.ndarray, actions: np.ndarray, starts: np.ndarray) -> Replayed:
+        """One step from each observation, after a reset where `starts` is set."""
         count, space = len(actions), self.task.action_space
         rewards, terminated = np.full(count, np.nan), np.zeros(count, bool)
         following, impossible = np.full(observations.shape, np.nan), 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from advisor_rl.data.dataset import EnvRecord
-from advisor_rl.envs import registry, vectors
+from advisor_rl.envs import registry, tensor_traits
 from advisor_rl.envs.batch import EnvBatch
 from advisor_rl.envs.observations import leaves, space_layout
 from advisor_rl.envs.pool import EnvPool
@@ -31,7 +31,10 @@ UNKNOWN_HORIZON = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Vary `horizon` and `layout` with `dataclasses.replace`; the copies are shared."""
+    """An environment, with how its observations are flattened and its episodes are played.
+
+    Vary `horizon` or `layout` with `dataclasses.replace`: the new task shares this one's pool.
+    """
 
     name: str
     pool: EnvPool = field(repr=False)
@@ -65,7 +68,10 @@ class Task:
         return self.action_space.high.ravel()
 
     def batch(self, size: int) -> Any:
-        """Up to `size` slots on the host. A robot has one; a tensor environment shows one start."""
+        """A `Batch` of up to `size` copies from the pool, or of the only one that a robot has.
+
+        A tensor environment gives a `FirstSlot`, which is good only for looking at start states.
+        """
         if self.tensor_device is not None:
             from advisor_rl.envs.tensors import FirstSlot
 
@@ -80,19 +86,9 @@ class Task:
         if self.tensor_device is not None:
             from advisor_rl.envs.tensors import TensorBatch
 
-            vectors.require_autoreset(self.pool.fresh(), self.name)
+            tensor_traits.require_autoreset(self.pool.fresh(), self.name)
             return TensorBatch(self)
         return EnvBatch(self, [self.pool.fresh()])
-
-    def with_kwargs(self, kwargs: Mapping[str, Any]) -> "Task":
-        """The same registered task, built with other arguments."""
-        if self.record is None:
-            raise InputError(f"{self.name} was not given by id, so it cannot be rebuilt.")
-        other = self.pool.cleanup.enter_context(
-            open_task(self.record.id, kwargs=kwargs, simulator=self.simulator)
-        )
-        kept = ("horizon", "horizon_source", "route", "device")
-        return replace(other, **{name: getattr(self, name) for name in kept})
 
 
 @contextmanager
@@ -126,12 +122,13 @@ def open_task(
                 make = partial(_call_factory, name, source, kwargs)
             first = make()
             cleanup.callback(getattr(first, "close", lambda: None))
-        if vectors.holds_tensors(first):
+        if tensor_traits.holds_tensors(first):
             from advisor_rl.envs.tensors import device_of
 
-            make, device, inner = None, device_of(first), vectors.step_limit(first)
-            observed, acted = (vectors.single_space(first, k) for k in ("observation", "action"))
-            harmless = vectors.is_tensor_simulator(first)
+            make, device, inner = None, device_of(first), tensor_traits.step_limit(first)
+            observed = tensor_traits.single_space(first, "observation")
+            acted = tensor_traits.single_space(first, "action")
+            harmless = tensor_traits.is_tensor_simulator(first)
         else:
             device, inner, harmless = None, _time_limit(first), registry.is_simulator(first)
             observed, acted = first.observation_space, first.action_space
@@ -142,14 +139,14 @@ def open_task(
                 f"{horizon}. Raise its own time limit."
             )
         limit = min(filter(None, (limit, inner)), default=None)
-        arrays = [leaf.dtype for _, leaf in leaves(observed)]
+        dtypes = [leaf.dtype for _, leaf in leaves(observed)]
         yield Task(
             name=name,
             pool=EnvPool(first, make if simulator else None, cleanup),
             observation_space=observed,
             action_space=_continuous(acted, name),
             layout=space_layout(observed),
-            dtype=np.result_type(np.float32, *arrays),
+            dtype=np.result_type(np.float32, *dtypes),
             horizon=horizon or limit or UNKNOWN_HORIZON,
             horizon_source="user" if horizon else "environment" if limit else "none",
             simulator=simulator,
@@ -160,7 +157,9 @@ def open_task(
 
 
 def _is_built(env: Any) -> bool:
-    return isinstance(env, gym.Env) or (not isinstance(env, type) and vectors.holds_tensors(env))
+    return isinstance(env, gym.Env) or (
+        not isinstance(env, type) and tensor_traits.holds_tensors(env)
+    )
 
 
 def _resolve(env: EnvSource) -> Any:

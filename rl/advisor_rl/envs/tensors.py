@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advisor_rl.envs.batch import Step, failure, misfit
+from advisor_rl.envs.batch import Step, failure, misfit, success_flag
 from advisor_rl.envs.observations import part_of
-from advisor_rl.envs.vectors import attribute, slot_count, step_limit
+from advisor_rl.envs.tensor_traits import attribute, slot_count, step_limit
 from advisor_rl.layout import TIME_LEFT
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class TensorBatch:
 
     def _successes(self, info: Mapping[str, Any], done: Tensor) -> Tensor:
         def reported(source: Any) -> Tensor:
-            flag = source.get("success", source.get("is_success"))
+            flag = success_flag(source)
             return self._unknown if flag is None else self._column(flag)
 
         final = info.get("final_info")

@@ -20,6 +20,7 @@ _STEPS = 8
 @dataclass(frozen=True, eq=False)
 class Trial:
     record: np.ndarray
+    """What `trace` must show on every other copy."""
     build_seconds: float
     step_seconds: float
 
@@ -42,6 +43,7 @@ def plain(task: Task) -> Task:
 
 
 def trace(task: Task, env: gym.Env) -> np.ndarray:
+    """A fingerprint of one copy: its first steps from a fixed seed, under fixed actions."""
     return random_steps(EnvBatch(plain(task), [env]), _STEPS)[0]
 
 

@@ -42,7 +42,7 @@ def play(policy: Policy, envs: DeviceBatch, seeds: Sequence[int], route: str) ->
     first = current = envs.reset(seeds)[:count].clone()
     idle = first.new_zeros(len(envs) - count, len(task.low))
     ended, log = torch.zeros(count, dtype=torch.bool, device=envs.device), []
-    for done in range(1, task.horizon + 1):
+    for played in range(1, task.horizon + 1):
         try:
             actions = act(current)
         except AdvisorError:
@@ -56,7 +56,7 @@ def play(policy: Policy, envs: DeviceBatch, seeds: Sequence[int], route: str) ->
         ended = ended | step.done
         # What a slot shows after its episode is not used, and need not be finite.
         current = torch.where(ended[:, None], first, step.observations)
-        if (done % CHECK_EVERY == 0 or not task.simulator) and ended.all():
+        if (played % CHECK_EVERY == 0 or not task.simulator) and ended.all():
             break
     taken, *columns = (torch.stack(c, dim=1).numpy(force=True) for c in zip(*log, strict=True))
     episodes = []

@@ -12,7 +12,10 @@ from advisor_rl.policy import Policy
 
 
 class Stream(IntEnum):
-    """Each use of randomness has its own stream, so that no two share a start state."""
+    """Each use of randomness has its own stream, so that no two share a start state.
+
+    The numbers go into the seeds: changing one changes every seeded result.
+    """
 
     DIAGNOSIS = 0
     RANDOM_POLICY = 1

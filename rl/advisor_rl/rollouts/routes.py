@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from advisor_rl.envs import Task, registry, vectors
+from advisor_rl.envs import Task, registry, tensor_traits
 from advisor_rl.envs.direct import formulas_of
 from advisor_rl.errors import InputError
 from advisor_rl.policy import Policy, StatefulPolicy
@@ -50,7 +50,7 @@ def in_whole_resets(policy: Policy, task: Task, episodes: int) -> int:
     """As many episodes as cost the same: a tensor environment plays all its slots in any case."""
     if task.tensor_device is None or isinstance(policy, StatefulPolicy):
         return episodes
-    slots = vectors.slot_count(task.pool.shared(1)[0])
+    slots = tensor_traits.slot_count(task.pool.shared(1)[0])
     return slots * math.ceil(episodes / slots)
 
 
@@ -100,9 +100,9 @@ def _episodes(
     if route == "gymnasium" and len(task.pool.shared(min(size, len(seeds), 2))) == 1:
         size = 1
     groups = _grouped(seeds, size)
-    dealt = portable is not None and parallel is None and len(groups) > 1
+    may_deal = portable is not None and parallel is None and len(groups) > 1
     yield from spreading.play(
-        portable or policy, task, groups, route, portable=portable is not None, dealt=dealt
+        portable or policy, task, groups, route, portable=portable is not None, may_deal=may_deal
     )
 
 

@@ -2,6 +2,9 @@
 
 Which episodes share a call of the policy decides how its actions round, so the groups are fixed
 beforehand. Timing decides only where a group is played, which changes no result.
+
+There are two ways to share the work. *Dealing* sends the policy to the workers, and each plays
+whole groups. In *lockstep* the policy stays here, and each worker steps some slots of every group.
 """
 
 import math
@@ -36,12 +39,12 @@ _USUAL_LENGTH = 1_000
 
 
 def play(
-    policy: Policy, task: Task, groups: Groups, route: str, *, portable: bool, dealt: bool
+    policy: Policy, task: Task, groups: Groups, route: str, *, portable: bool, may_deal: bool
 ) -> Iterator[Episode]:
-    """With `dealt`, the policy may be sent to workers, which then play whole groups."""
+    """The episodes of `groups`, in order. `portable` is for a policy that is our network."""
     station, size = _Station(task), len(groups[0])
-    workers = task.pool.once("workers", partial(_closed_with, task))
-    count, dealing = _plan(task, groups, route, len(workers), dealt=dealt)
+    workers = task.pool.once("workers", partial(_workers_for, task))
+    count, dealing = _plan(task, groups, route, len(workers), may_deal=may_deal)
     with ExitStack() as stack:
         if portable or count > 1:
             stack.enter_context(_one_thread())
@@ -65,11 +68,13 @@ def play(
             yield from episodes
 
 
-def _plan(task: Task, groups: Groups, route: str, running: int, *, dealt: bool) -> tuple[int, bool]:
+def _plan(
+    task: Task, groups: Groups, route: str, running: int, *, may_deal: bool
+) -> tuple[int, bool]:
     """The number of processes that is quickest by estimate, and whether they get whole groups."""
     cores, size = usable_cores(), len(groups[0])
     copies = route == "mujoco" or task.pool.copyable
-    if cores == 1 or not copies or (size == 1 and not dealt) or not (trial := trial_of(task)):
+    if cores == 1 or not copies or (size == 1 and not may_deal) or not (trial := trial_of(task)):
         return 1, False
     length = min(task.horizon, _USUAL_LENGTH)
     step = trial.step_seconds / (2 if route == "mujoco" else 1)
@@ -85,7 +90,7 @@ def _plan(task: Task, groups: Groups, route: str, running: int, *, dealt: bool) 
 
     plans = [(count, False) for count in range(1, min(cores, size) + 1)]
     # Dealing multiplies the copies, and one that is slow to build tends to be large.
-    if dealt and build < _FORK:
+    if may_deal and build < _FORK:
         plans += [(count, True) for count in range(2, min(cores, len(groups)) + 1)]
     return min(plans, key=lambda plan: seconds(*plan))
 
@@ -147,7 +152,8 @@ class _Lockstep:
         return [answer for answer in (own, *answers) if answer is not None]
 
 
-def _closed_with(task: Task) -> Workers:
+def _workers_for(task: Task) -> Workers:
+    """None is running yet. They end with the task at the latest."""
     workers = Workers()
     task.pool.cleanup.callback(workers.close)
     return workers

@@ -24,6 +24,7 @@ Opener = Callable[[], AbstractContextManager[Any]]
 
 _MOST_CORES = 64
 _CLOSING_SECONDS = 2.0
+_FIX = "Pass --parallel-envs 1 to play every episode in the main process."
 
 
 def usable_cores() -> int:
@@ -132,9 +133,6 @@ def _serve(opener: Opener, pipe: Connection, parents_ends: Sequence[Connection])
         _send(pipe, error)
     except BaseException as error:
         _send(pipe, EnvError(f"A rollout worker failed ({type(error).__name__}: {error}). {_FIX}"))
-
-
-_FIX = "Pass --parallel-envs 1 to play every episode in the main process."
 
 
 def _send(pipe: Connection, message: Any) -> None:

@@ -89,6 +89,7 @@ def _is_json(kwargs: Mapping[str, Any]) -> bool:
 
 
 def decode(node: Any, tensors: Mapping[str, torch.Tensor], sequence: type = tuple) -> Any:
+    """The inverse of `encode`. JSON's lists become `sequence`."""
     if isinstance(node, list):
         return sequence(decode(item, tensors, sequence) for item in node)
     if not isinstance(node, dict):

@@ -24,7 +24,7 @@ class Archive:
         self.policy_kwargs: dict[str, Any] = self.data.get("policy_kwargs", {})
 
     @property
-    def casts(self) -> bool:
+    def normalizes_to_float32(self) -> bool:
         """Whether its version's VecNormalize is known to give float32, as 1.3 and later do."""
         return "system_info.txt" in self._file.namelist()
 

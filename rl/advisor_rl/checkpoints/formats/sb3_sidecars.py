@@ -122,7 +122,8 @@ def _used_wrapper(archive: Archive, config: str, *, on_policy: bool) -> bool | N
         raw_inside, seen_inside = (((low <= x) & (x <= high)).all() for x in (raw, seen))
         if dtypes != archive.dtypes("_last_original_obs") or (raw_inside and not seen_inside):
             return True
-        if set(dtypes) == {np.dtype(float)} and archive.casts and not np.array_equal(seen, raw):
+        doubles = set(dtypes) == {np.dtype(float)}
+        if doubles and archive.normalizes_to_float32 and not np.array_equal(seen, raw):
             return False
     return config.lower() != "false" if config else None
 

@@ -73,7 +73,7 @@ def _is_step(item: Any) -> bool:
 
 
 def _ragged_episodes(fields: Mapping[Any, Any]) -> list[dict[Any, Any]] | None:
-    """Episodes from {"rewards": [first episode's, second episode's, ...], ...}, if that it is."""
+    """The episodes of {"rewards": [first episode's, second episode's, ...], ...}, or else None."""
     lists = {key: value for key, value in fields.items() if _is_list(value) and len(value)}
     rewards = next((v for key, v in lists.items() if str(key).lower().startswith("rew")), ())
     if not any(hasattr(item, "__len__") and np.size(item) > 1 for item in rewards):

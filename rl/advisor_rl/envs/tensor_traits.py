@@ -26,8 +26,7 @@ def holds_tensors(env: Any) -> bool:
 
 
 def is_tensor_simulator(env: Any) -> bool:
-    *_, inner = _layers(env)
-    return any(kind.__module__.startswith(_SIMULATORS) for kind in type(inner).__mro__)
+    return _comes_from(env, _SIMULATORS)
 
 
 def slot_count(env: Any) -> int:
@@ -53,16 +52,22 @@ def single_space(env: Any, name: str) -> spaces.Space:
 def require_autoreset(env: Any, name: str) -> None:
     """Training reads each slot as one episode after another, with no step between them."""
     mode = (attribute(env, "metadata") or {}).get("autoreset_mode", "SameStep")
-    *_, inner = _layers(env)
-    manual = any(kind.__module__.startswith("mani_skill") for kind in type(inner).__mro__)
     automatic = attribute(env, "auto_reset")
     if automatic is None:
-        automatic = getattr(mode, "value", mode) == "SameStep" and not manual
+        automatic = getattr(mode, "value", mode) == "SameStep" and not _comes_from(
+            env, "mani_skill"
+        )
     if not automatic:
         raise InputError(
             f"{name} does not reset a finished slot within the same step, which training needs. "
             "Turn its same-step autoreset on; for ManiSkill, wrap it in ManiSkillVectorEnv."
         )
+
+
+def _comes_from(env: Any, libraries: str | tuple[str, ...]) -> bool:
+    """Whether the innermost layer's class is, or inherits from, one of these libraries'."""
+    *_, inner = _layers(env)
+    return any(kind.__module__.startswith(libraries) for kind in type(inner).__mro__)
 
 
 def _layers(env: Any) -> Iterator[Any]:
