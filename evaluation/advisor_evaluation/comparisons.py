@@ -32,13 +32,18 @@ def welch_p(first: ArrayLike, second: ArrayLike) -> float:
     sides = [as_scores(np.reshape(side, (1, -1)))[0] for side in (first, second)]
     gap = welch(*(Evidence(Sample.of(s), False, s.min(), s.max(), ALPHA, True) for s in sides))
     assert gap is not None
-    rounding = 1e-12 * max(float(np.abs(side).max()) for side in sides)
+    rounding = _rounding(*sides)
     return min(2 * gap.p_value(0, rounding), 2 * (-gap).p_value(0, rounding), 1.0)
 
 
-def significant_sign(first: ArrayLike, second: ArrayLike, alpha: float = ALPHA) -> Sign:
+def _rounding(*sides: NDArray[np.float64]) -> float:
+    """Means that differ by less are equal, as those of success rates often are."""
+    return 1e-12 * max(float(np.abs(side).max()) for side in sides)
+
+
+def significant_sign(first: ArrayLike, second: ArrayLike) -> Sign:
     """1 where the first's mean is significantly higher, -1 where the second's is, and else 0."""
-    if welch_p(first, second) >= alpha:
+    if welch_p(first, second) >= ALPHA:
         return 0
     return 1 if np.asarray(first).mean() > np.asarray(second).mean() else -1
 
@@ -48,10 +53,10 @@ def strongest(scores: ArrayLike) -> int:
     return int(as_scores(scores).mean(axis=1).argmax())
 
 
-def family_outcome(pi0_centric: ArrayLike, d_centric: ArrayLike, alpha: float = ALPHA) -> Sign:
+def family_outcome(pi0_centric: ArrayLike, d_centric: ArrayLike) -> Sign:
     """The strongest recipe of one (recipes, seeds) family against that of the other."""
     first, second = (as_scores(family)[strongest(family)] for family in (pi0_centric, d_centric))
-    return significant_sign(first, second, alpha)
+    return significant_sign(first, second)
 
 
 @dataclass(frozen=True)
@@ -104,15 +109,15 @@ class Challenge:
         others_initial: ArrayLike,
         others_final: ArrayLike,
         margin: float,
-        alpha: float = ALPHA,
     ) -> Self:
         """The challenger's scores are (seeds,), and the others' (recipes, seeds)."""
         best = strongest(others_final)
         start, end = as_scores(others_initial)[best], as_scores(others_final)[best]
         return cls(
             best,
-            gains=bool(end.mean() - start.mean() > margin)
-            or significant_sign(end, start, alpha) > 0,
-            reaches_early=bool(as_returns(early, "early scores").mean() >= end.mean()),
-            worse=significant_sign(final, end, alpha) < 0,
+            gains=bool(end.mean() - start.mean() > margin) or significant_sign(end, start) > 0,
+            reaches_early=bool(
+                as_returns(early, "early scores").mean() >= end.mean() - _rounding(end)
+            ),
+            worse=significant_sign(final, end) < 0,
         )

@@ -20,7 +20,7 @@ class Regrets(NamedTuple):
 def regrets(
     settings: Sequence[ArrayLike], *, confidence: float = 0.95, draws: int = 2_000, seed: int = 0
 ) -> Regrets:
-    """The best recipe's mean less each recipe's, averaged over settings, with percentile intervals.
+    """The best recipe's mean less each recipe's, averaged over settings, with bootstrap intervals.
 
     Each setting is (recipes, seeds) on a common scale, with its own number of seeds. The bootstrap
     draws settings, and seeds within them, and picks the best recipe anew in every draw. Recipes
@@ -36,9 +36,12 @@ def regrets(
         seeds = scores.shape[1]
         weights = rng.multinomial(seeds, np.full(seeds, 1 / seeds), counts.sum()) / seeds
         np.add.at(totals, np.repeat(np.arange(draws), counts), _behind(weights @ scores.T))
-    tail = (1 - confidence) / 2
-    low, high = np.quantile(totals / len(tables), [tail, 1 - tail], axis=0)
-    return Regrets(np.mean([_behind(scores.mean(axis=1)) for scores in tables], axis=0), low, high)
+    mean = np.mean([_behind(scores.mean(axis=1)) for scores in tables], axis=0)
+    # Resampled seeds add their noise to that of the real ones, and the best of noisier means is
+    # higher. That bias does not shrink with more settings, so only the draws' spread is used.
+    spread, tail = (totals - totals.mean(axis=0)) / len(tables), (1 - confidence) / 2
+    low, high = np.quantile(mean + spread, [tail, 1 - tail], axis=0).clip(0)
+    return Regrets(mean, low, high)
 
 
 def _behind(means: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -59,13 +59,18 @@ def test_a_challenger_meets_the_best_in_hindsight(early, final, start, margin, e
     assert Challenge.of(early, final, **others, margin=margin) == Challenge(1, *expected)
 
 
+def test_equal_success_rates_are_reached_whatever_their_rounding():
+    others = {"others_initial": [[0, 0]], "others_final": [[0.1, 0.2]]}
+    assert Challenge.of([0.3, 0], [1, 1], **others, margin=0).reaches_early
+
+
 def test_regret_on_paper():
     found = regrets([[[1, 3], [4, 6], [0, 0]], [[9, 9, 9], [7, 8, 9], [0, 1, 2]]])
     assert found.mean.tolist() == [(3 + 0) / 2, (0 + 1) / 2, (5 + 8) / 2]
 
 
 def test_the_interval_over_seeds_is_scipys():
-    scores = np.random.default_rng(0).normal([[0], [0.3], [1]], 1, (3, 12))
+    scores = np.random.default_rng(0).normal([[0], [0.3], [3]], 1, (3, 12))
 
     def regret(*recipes, axis):
         means = np.mean(recipes, axis=axis)
@@ -74,6 +79,20 @@ def test_the_interval_over_seeds_is_scipys():
     theirs = stats.bootstrap(scores, regret, paired=True, method="percentile", random_state=1)
     ours = regrets([scores], draws=10_000)
     np.testing.assert_allclose([ours.low, ours.high], theirs.confidence_interval, atol=0.04)
+
+
+@pytest.mark.parametrize("spread", [0, 0.5, 2])
+def test_the_interval_covers_the_regret_of_all_settings_also_where_recipes_are_alike(spread):
+    rng = np.random.default_rng(0)
+
+    def settings(count):
+        return rng.normal(0, spread, (count, 7, 1)) + rng.normal(0, 1, (count, 7, 5))
+
+    means = settings(20_000).mean(axis=2)
+    truth = (means.max(axis=1) - means.mean(axis=1)).mean()
+    mean, low, high = np.stack([regrets(settings(36), draws=200) for _ in range(40)], axis=1)
+    assert np.all((low < mean) & (mean < high))
+    assert np.mean((low < truth) & (truth < high)) > 0.9
 
 
 def test_the_interval_over_settings_is_scipys():
