@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from advisor.progress import silent
 from advisor.study.folder import StudyFolder
 from advisor.study.jobs import Job
+from advisor.study.pool import local_workers
 from advisor.study.scheduling import Schedule
 from advisor.study.table import Kind, Names, Row, Status
 from advisor.study.work import WorkerLostError
@@ -56,3 +58,24 @@ def test_a_job_that_keeps_killing_its_worker_is_given_up(exclusive, tries):
     statuses = [row.status for row in workers.folder.rows.values()]
     assert statuses == ["failed", "blocked", "blocked", "done"]
     assert workers.begun.count(fatal) == tries
+
+
+def test_dead_workers_leave_no_file_open(monkeypatch):
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    with local_workers(Path("jobs"), 1) as pool:
+        before = len(list(Path("/dev/fd").iterdir()))
+        for _ in range(3):
+            assert "with status 1" in str(pool.submit(job("any")).exception())
+        assert len(list(Path("/dev/fd").iterdir())) == before
+
+
+@pytest.mark.parametrize(("deleted", "kept"), [(slice(1, 2), False), (slice(1, 3), True)])
+def test_a_begun_job_starts_afresh_if_only_the_row_of_what_it_rests_on_is_deleted(deleted, kept):
+    jobs = (data := job("data")), job("fatal", data)
+    saved = schedule(*jobs).folder.home / jobs[1].folder
+    saved.mkdir(parents=True)
+    lines = Path("out/results.csv").read_text().splitlines(keepends=True)
+    del lines[deleted]
+    Path("out/results.csv").write_text("".join(lines))
+    schedule(*jobs)
+    assert saved.exists() == kept

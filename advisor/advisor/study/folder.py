@@ -37,9 +37,14 @@ class StudyFolder:
         known = {row.job: row for table in tables for row in read_table(table)}
         self.rows: dict[Job, Row] = {}
         self._stale: list[Job] = []
+        unlisted = {job for job in jobs if job.key not in known}
         for job in jobs:
             row = known.pop(job.key, None)
-            if row and row.status is Status.DONE and not all(map(self.is_done, job.needs)):
+            # An unfinished run has saved what it rests on, too.
+            lost = not unlisted.isdisjoint(job.needs)
+            if row and (
+                lost or (row.status is Status.DONE and not all(map(self.is_done, job.needs)))
+            ):
                 self._stale.append(job)  # what it rested on is made anew, and may differ
                 row = None
             self.rows[job] = row or Row(job.key, job.names, Status.WAITING)

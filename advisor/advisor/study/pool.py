@@ -67,7 +67,11 @@ class Pool:
             process.release()
 
     def _run(self, process: "_Process", job: Job) -> Row:
-        row = process.ask(job, self._home)
+        try:
+            row = process.ask(job, self._home)
+        except WorkerLostError:
+            process.release()  # or a study with many crashes would run out of open files
+            raise
         self._idle.append(process)
         return row
 

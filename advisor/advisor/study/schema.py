@@ -2,7 +2,6 @@
 
 import difflib
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -45,7 +44,7 @@ def _list(kind: Kind, least: int = 0, most: float = math.inf, *, unique: bool = 
         sized = isinstance(values, list) and least <= len(values) <= most
         if not (sized and all(map(kind.fits, values))):
             return False
-        return not unique or all(count == 1 for count in Counter(values).values())
+        return not unique or len(set(values)) == len(values)
 
     size = f" of {least} to {most:,} entries" if most < math.inf else ", not empty" * bool(least)
     wanted = f"a list{size}{', without repeats' * unique}, each {kind.wanted}"
