@@ -2,9 +2,12 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
 import advisor
@@ -12,6 +15,7 @@ from advisor.cli import app
 from advisor.study.table import Kind, Names, Row, Status, line_of, table_text
 from support.browser import CHROMIUM, chromium
 from support.reports import MARKUP, SHOWN
+from support.studies import study_file
 
 
 def diagnosis(setting, regime, metric="return"):
@@ -69,6 +73,10 @@ def test_the_findings_on_paper():
     assert {r["recipe"]: r["mean"] for r in found["regret"]["all"]} == pytest.approx(
         {recipe: total / 4 / 200 for recipe, total in behind.items()}
     )
+    regrets = {name: record.pop("regret") for name, record in found["auto"].items()}
+    assert regrets["superior"] == pytest.approx(
+        {"auto": 0.05, "replay-reset": 0.15, "warmup": 0.175, "replay": 0.175, "regularized": 0.25}
+    )
     counts = {name: list(record.values()) for name, record in found["auto"].items()}
     assert counts == {
         "all": [4, 3, 1, 1, 8, 4, 20],
@@ -78,7 +86,101 @@ def test_the_findings_on_paper():
     }
     text = " ".join(shown().split())
     assert "in 3 of 4 settings, and its opposite in 1" in text
-    assert "π0-centric < D-centric 1 0 1" in text and "All 1/3 (33%) 1/4 (25%) 8 4 20" in text
+    assert "π0-centric < D-centric 1 0 1" in text
+    assert (
+        "All Superior Comparable Inferior Settings 4 2 1 1 Settings that gain 3 2 0 1 "
+        "Reached at half 1/3 (33%) 1/2 (50%) 0/0 0/1 (0%) "
+        "Significantly worse 1/4 (25%) 1/2 (50%) 0/1 (0%) 0/1 (0%) "
+        "Regret of auto 2.5 5.0 0.0 0.0 Regret of replay 11.2 17.5 0.0 10.0"
+    ) in text
+    assert "Seconds of auto 8.0 8.0 8.0 8.0 Seconds of the best 4.0 4.0 4.0 4.0" in text
+
+
+def test_noisy_results_give_the_findings_that_scipy_does():
+    rng, count = np.random.default_rng(0), 40
+    recipes = "warmup", "regularized", "replay", "replay-reset", "mixed", "auto"
+    regimes = rng.choice(["superior", "comparable", "inferior"], count)
+    finals = (rng.normal(15, 12, (count, 6, 1)) + rng.normal(0, 8, (count, 6, 3))).round(2)
+    halves = rng.normal(30, 10, (count, 3)).round(2)
+    rows = []
+    for i in range(count):
+        rows.append(diagnosis(setting := ("t", str(i), "bc"), str(regimes[i])))
+        for recipe, ends in zip(recipes, finals[i], strict=True):
+            for row, half, end in zip(runs(setting, recipe, 0), halves[i], ends, strict=True):
+                rows.append(replace(row, final_return=end, curve=((0, 20), (50, half), (100, end))))
+    report = saved(rows[i] for i in rng.permutation(len(rows)))
+
+    def best(part):
+        return part[np.arange(count), part.mean(axis=2).argmax(axis=1)]
+
+    def sign(first, second):
+        test = stats.ttest_ind(first, second, axis=1, equal_var=False)
+        return np.sign(test.statistic) * (test.pvalue < 0.05)
+
+    outcomes, top = sign(best(finals[:, :2]), best(finals[:, 2:4])), best(finals[:, :5])
+    rise = stats.ttest_1samp(top, 20, axis=1, alternative="greater").pvalue < 0.025
+    gains, means = rise | (top.mean(axis=1) > 25), finals.mean(axis=2)
+    reached = gains & (halves.mean(axis=1) >= top.mean(axis=1))
+    for column, regime in enumerate(("superior", "comparable", "inferior")):
+        own, found = regimes == regime, report.auto[regime]
+        assert [row[column] for row in report.confusion.counts] == [
+            sum(outcomes[own] == outcome) for outcome in (1, 0, -1)
+        ]
+        assert (found.settings, found.gaining, found.reached_at_half, found.worse) == tuple(
+            sum(own & each) for each in (own, gains, reached, sign(finals[:, 5], top) < 0)
+        )
+        behind = (means.max(axis=1, keepdims=True) - means)[own].mean(axis=0) / 200
+        assert found.regret == pytest.approx(dict(zip(recipes, behind, strict=True)))
+        assert {r.recipe: r.mean for r in report.regret[regime]} == pytest.approx(found.regret)
+
+
+def test_a_report_on_some_tasks_is_that_of_a_table_with_no_others():
+    rows = [*grid(), *(row for row in grid("v") if row.names.task == "v")]
+    expected = saved(row for row in rows if row.names.task != "t").to_dict()
+    assert saved(rows).to_dict() != expected
+    assert advisor.read_study(".", tasks=["v", "u"]).to_dict() == expected
+    assert json.loads(shown("--task", "u", "--task", "v", "--json")) == json.loads(
+        json.dumps(expected)
+    )
+    with pytest.raises(advisor.InputError, match=r"no task tu\. It has: t, u, v"):
+        advisor.read_study(".", tasks="tu")
+    refused = CliRunner().invoke(app, ["study", str(study_file()), "--out", "out", "--task", "t"])
+    assert refused.exit_code == 2 and not Path("out").exists()
+
+
+def test_auto_has_its_regret_where_only_some_tasks_run_it():
+    report = saved(r for r in grid() if (r.names.task, r.names.recipe) != ("u", "auto"))
+    assert "auto" not in {each.recipe for each in report.regret["all"]}
+    assert report.auto["all"].settings == 2
+    assert report.auto["all"].regret["auto"] == pytest.approx(20 / 2 / 200)
+
+
+def test_a_recipe_with_no_result_anywhere_leaves_the_regret_of_the_others():
+    expected = saved(row for row in grid() if row.names.recipe != "auto").regret
+    rows = (Row(r.job, r.names, Status.FAILED) if r.names.recipe == "auto" else r for r in grid())
+    assert expected and saved(rows).regret == expected
+
+
+def test_an_easy_seed_does_not_lift_an_unfinished_recipe_to_the_top():
+    *hard, easy = runs(setting := ("t", "a", "bc"), "warmup", 49.5)
+    unfinished = (Row(row.job, row.names, Status.WAITING) for row in hard)
+    (found,) = saved([*unfinished, easy, *runs(setting, "replay", 50)]).settings
+    ranked = [(each.recipe, each.final_return, each.seeds) for each in found.ranking]
+    assert ranked == [("replay", 51, 1), ("warmup", 50.5, 1)]
+    assert found.mean_curve("replay")[1, -1] == 51
+
+
+def test_two_results_for_one_run_are_refused():
+    with pytest.raises(advisor.InputError, match="several rows for the run t / a / bc / warmup"):
+        saved([*grid(), replace(grid()[2], job="an earlier definition", final_return=0)])
+
+
+def test_a_table_that_pandas_or_an_editor_saved_reads_the_same():
+    expected = saved(grid()).rows
+    header, *lines = Path("results.csv").read_text().splitlines()
+    lines = [f"{i}," + line.replace(",100,,", ",100.0,,") for i, line in enumerate(lines)]
+    Path("results.csv").write_text("\r\n".join([f",{header.upper()}", *lines, " ", ",,"]))
+    assert advisor.read_study("results.csv").rows == expected
 
 
 def test_one_task_gets_a_plain_ranking():
@@ -142,6 +244,9 @@ def test_the_page_needs_nothing_else_and_shows_names_as_text():
         (",99,", ",,", "lacks a result"),
         (",done,", ",", "too few cells"),
         ("40=0", "40", "line 4"),
+        (",20,30,", ",,30,", "diagnosis lacks a result"),
+        (",curve", "", "no column curve"),
+        ("format,job,", "format;job;", "commas between them"),
     ],
 )
 def test_a_damaged_table_is_refused(old, new, message):

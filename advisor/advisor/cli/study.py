@@ -34,6 +34,10 @@ def study(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT or auto.")
     ] = None,
+    task: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Report only on this task of the results. May be repeated."),
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the file, and list the jobs without doing any.")
     ] = False,
@@ -47,8 +51,10 @@ def study(
         if reads:
             if dry_run or ray or workers is not None:
                 raise InputError(f"{source} holds results. To run the study, give its TOML file.")
-            report = advisor.read_study(source)
+            report = advisor.read_study(source, tasks=task or None)
             page = out and report.write_page(out)
+        elif task:
+            raise InputError("--task selects among results. Give the study's folder or its CSV.")
         elif dry_run:
             rows = advisor.plan_study(source, out=out, on_progress=on_progress)
         elif out is None:

@@ -21,7 +21,7 @@ OUTCOMES = {1: "pi0-centric", 0: "neither", -1: "d-centric"}
 
 @dataclass(frozen=True)
 class Standing:
-    """One recipe in one setting, over its finished seeds."""
+    """One recipe in one setting, at the seeds that all the ranked recipes have finished."""
 
     recipe: str
     seeds: int
@@ -69,10 +69,16 @@ class SettingResults:
     def regime(self) -> Regime | None:
         return self.diagnosis.regime if self.diagnosis else None
 
-    def together(self, recipes: Sequence[str]) -> list[list[Row]]:
-        """(recipes, seeds) at the seeds that all have finished. Empty if those are under two."""
+    def together(self, recipes: Sequence[str], least: int = 2) -> list[list[Row]]:
+        """(recipes, seeds) at the seeds that all have finished. Empty if those are too few."""
         seeds = [s for s in self.runs[recipes[0]] if all(s in self.runs[r] for r in recipes)]
-        return [[self.runs[r][s] for s in seeds] for r in recipes] if len(seeds) > 1 else []
+        return [[self.runs[r][s] for s in seeds] for r in recipes] if len(seeds) >= least else []
+
+    @cached_property
+    def _ranked(self) -> dict[str, list[Row]]:
+        """A seed brings its own start states, so means over different seeds cannot be ranked."""
+        begun = [recipe for recipe, runs in self.runs.items() if runs]
+        return dict(zip(begun, self.together(begun, least=1), strict=False)) if begun else {}
 
     @cached_property
     def outcome(self) -> Sign | None:
@@ -85,12 +91,12 @@ class SettingResults:
     @cached_property
     def ranking(self) -> list[Standing]:
         """The best first."""
-        done = {recipe: list(runs.values()) for recipe, runs in self.runs.items() if runs}
+        done = self._ranked
         finals = {recipe: column([rows], "final_return")[0] for recipe, rows in done.items()}
         order, ranking = sorted(done, key=lambda recipe: -finals[recipe].mean()), []
         for recipe in order:
             own, best = finals[recipe], finals[order[0]]
-            tested = recipe != order[0] and min(len(own), len(best)) > 1
+            tested = recipe != order[0] and len(own) > 1
             ranking.append(
                 Standing(
                     recipe,
@@ -131,7 +137,7 @@ class SettingResults:
 
     def mean_curve(self, recipe: str) -> np.ndarray:
         """(2, points): steps, and the mean over seeds of the last evaluation up to each."""
-        rows = list(self.runs[recipe].values())
+        rows = self._ranked[recipe]
         steps = np.unique([step for row in rows for step, _ in row.curve])
         curves = (np.array(row.curve).T for row in rows)
         means = [values[np.searchsorted(at, steps, side="right") - 1] for at, values in curves]

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,14 +15,30 @@ from advisor.study.outcomes import SettingResults, column, settings_of
 from advisor.study.table import RESULTS, Kind, Row, Status, read_table
 from advisor_evaluation import Confusion, regrets
 from advisor_evaluation.comparisons import REGIMES
+from advisor_rl.errors import InputError
 
 ALL = "all"
 
 
-def read_study(source: str | os.PathLike[str]) -> "StudyReport":
-    """The report on a study's folder, or on its results.csv. Nothing else is read or run."""
+def read_study(
+    source: str | os.PathLike[str], *, tasks: Iterable[str] | None = None
+) -> "StudyReport":
+    """The report on a study's folder, or on its results.csv. Nothing else is read or run.
+
+    Args:
+        tasks: the names of those to report on, by default all.
+    """
     path = Path(source).expanduser()
-    return StudyReport(tuple(read_table(path / RESULTS if path.is_dir() else path)))
+    rows = read_table(path / RESULTS if path.is_dir() else path)
+    if tasks is not None:
+        known = dict.fromkeys(row.names.task for row in rows)
+        wanted = dict.fromkeys([tasks] if isinstance(tasks, str) else tasks)
+        if unknown := [name for name in wanted if name not in known]:
+            raise InputError(f"{path} has no task {unknown[0]}. It has: {', '.join(known):.300}.")
+        rows = [row for row in rows if row.names.task in wanted]
+    if twice := [names for names, n in Counter(row.names for row in rows).items() if n > 1]:
+        raise InputError(f"{path} has several rows for the {twice[0]}. Keep one for each job.")
+    return StudyReport(tuple(rows))
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,8 @@ class AutoRecord:
     seconds: float
     best_seconds: float
     diagnosis_episodes: float
+    regret: dict[str, float]
+    """The mean for `auto` and for each other recipe, on these settings, the least first."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,30 +122,19 @@ class StudyReport:
 
     @cached_property
     def regret(self) -> dict[str, list[Regret]]:
-        """Over all settings and by regime, the least first, for the recipes that all tasks have."""
-        named = self.settings[0].runs if self.settings else {}
-        recipes = [recipe for recipe in named if all(recipe in s.runs for s in self.settings)]
-        if len(recipes) < 2:
-            return {}
-        scores = {
-            s: column(rows, "final_return") / self.spans[s.task]
-            for s in self.settings
-            if s.task in self.spans and (rows := s.together(recipes))
-        }
-        found = {}
-        for name, group in _by_regime(list(scores)).items():
-            estimates = zip(recipes, *regrets([scores[s] for s in group]), strict=True)
-            listed = (
-                Regret(r, float(m), float(a), float(b), len(group)) for r, m, a, b in estimates
-            )
-            found[name] = sorted(listed, key=lambda regret: regret.mean)
-        return found
+        """Over all settings and by regime, the least first."""
+        recipes = _shared_recipes(self.settings)
+        ready = [
+            s for s in self.settings if recipes and s.task in self.spans and s.together(recipes)
+        ]
+        return {name: self._regrets(group, recipes) for name, group in _by_regime(ready).items()}
 
     @cached_property
     def auto(self) -> dict[str, AutoRecord]:
         """Over all settings and by regime."""
-        found = {}
-        for name, group in _by_regime([s for s in self.settings if s.auto]).items():
+        found, ready = {}, [s for s in self.settings if s.auto and s.task in self.spans]
+        recipes = _shared_recipes(ready)
+        for name, group in _by_regime(ready).items():
             results = [s.auto for s in group if s.auto]
             found[name] = AutoRecord(
                 settings=len(results),
@@ -137,8 +144,17 @@ class StudyReport:
                 seconds=fmean(each.seconds for each in results),
                 best_seconds=fmean(each.best_seconds for each in results),
                 diagnosis_episodes=fmean(each.diagnosis_episodes for each in results),
+                regret={each.recipe: each.mean for each in self._regrets(group, recipes)},
             )
         return found
+
+    def _regrets(self, group: Sequence[SettingResults], recipes: Sequence[str]) -> list[Regret]:
+        if not recipes:
+            return []
+        scores = [column(s.together(recipes), "final_return") / self.spans[s.task] for s in group]
+        estimates = zip(recipes, *regrets(scores), strict=True)
+        found = (Regret(r, float(m), float(a), float(b), len(group)) for r, m, a, b in estimates)
+        return sorted(found, key=lambda regret: regret.mean)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -170,6 +186,13 @@ class StudyReport:
 
 def listed(row: Row) -> dict[str, Any]:
     return {"job": row.job, **row.names._asdict(), "status": row.status, "cause": row.cause}
+
+
+def _shared_recipes(settings: Sequence[SettingResults]) -> list[str]:
+    """Those that every setting has and one has a result for. Empty if they are under two."""
+    begun = dict.fromkeys(recipe for s in settings for recipe, runs in s.runs.items() if runs)
+    shared = [recipe for recipe in begun if all(recipe in s.runs for s in settings)]
+    return shared if len(shared) > 1 else []
 
 
 def _confusion(settings: Sequence[Any], metric: Metric) -> Confusion:

@@ -185,21 +185,26 @@ def _regret(report: StudyReport) -> Section:
 
 
 def _auto(report: StudyReport) -> Section:
+    columns = [
+        {
+            "Settings": f"{r.settings:,}",
+            "Settings that gain": f"{r.gaining:,}",
+            "Reached at half": _share(r.reached_at_half, r.gaining),
+            "Significantly worse": _share(r.worse, r.settings),
+            **{f"Regret of {recipe}": f"{100 * mean:.1f}" for recipe, mean in r.regret.items()},
+            "Seconds of auto": f"{r.seconds:,.1f}",
+            "Seconds of the best": f"{r.best_seconds:,.1f}",
+            "Diagnosis episodes": f"{r.diagnosis_episodes:,.0f}",
+        }
+        for r in report.auto.values()
+    ]
     return Section(
         "auto against the best recipe in hindsight",
-        "Of the settings where the best other recipe gains on π0, those where auto's policy at "
-        "half the steps reaches its final mean. Of all, those where auto ends significantly "
-        "worse. Seconds and the diagnosis's episodes are means for one run.",
-        ["Regime", "Reached at half", "Worse", "Seconds", "Best's seconds", "Episodes"],
-        [
-            [
-                name.title(),
-                _share(r.reached_at_half, r.gaining),
-                _share(r.worse, r.settings),
-                *(f"{v:,.0f}" for v in (r.seconds, r.best_seconds, r.diagnosis_episodes)),
-            ]
-            for name, r in report.auto.items()
-        ],
+        "A setting gains if its best other recipe ends above π0. auto reaches that recipe if its "
+        "mean at half the steps is at least the recipe's final mean. Regret is in % of the score "
+        "range. Seconds and episodes are means for one run of all the steps.",
+        ["", *map(str.title, report.auto)],
+        [[label, *(column[label] for column in columns)] for label in columns[0]],
     )
 
 

@@ -128,11 +128,15 @@ def read_table(path: Path) -> list[Row]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is over {MAX_TABLE_BYTES >> 20} MiB, so it is no study's table.")
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.DictReader(file, strict=True)
+        reader = csv.reader(file, strict=True)
         try:
-            if not {"format", "job"} <= set(reader.fieldnames or ()):
-                raise InputError(f"{path} is not a study's {RESULTS}. Check the path.")
-            return [_row(cells, path) for cells in reader if any(cells.values())]
+            header = [name.strip().lower() for name in next(reader, [])]
+            if missing := [name for name in _COLUMNS if name not in header]:
+                raise InputError(
+                    f"{path} is not a study's {RESULTS}: it has no column {missing[0]}. Check the "
+                    "path, and that the headings are on the first line with commas between them."
+                )
+            return [_row(header, cells, path) for cells in reader if "".join(cells).strip()]
         except (ValueError, KeyError, csv.Error) as error:
             raise InputError(
                 f"{path} is damaged at line {reader.line_num} ({error!s:.100}). Restore the "
@@ -140,10 +144,11 @@ def read_table(path: Path) -> list[Row]:
             ) from error
 
 
-def _row(cells: dict[Any, Any], path: Path) -> Row:
-    if None in cells or None in cells.values():
+def _row(header: list[str], line: list[str], path: Path) -> Row:
+    if len(line) != len(header):
         raise ValueError("it has too many or too few cells")
-    if int(cells["format"]) > FORMAT_VERSION:
+    cells = dict(zip(header, line, strict=True))
+    if _count(cells["format"]) > FORMAT_VERSION:
         raise InputError(f"{path} was written by a later advisor. Upgrade advisor.")
     values = {name: _READERS.get(name, _text)(cells[name]) for name in _COLUMNS[1:]}
     names = Names(*(values.pop(name) for name in Names._fields))
@@ -152,9 +157,9 @@ def _row(cells: dict[Any, Any], path: Path) -> Row:
         needed = names.seed, row.policy_return, row.final_return, row.delivered_return, row.seconds
         if None in needed or not row.steps or not row.curve or row.curve[0][0]:
             raise ValueError("a finished run lacks a result")
-    scaled = row.margin is not None and row.low is not None and row.high is not None
-    if row.regime and names.kind is Kind.DIAGNOSIS and not scaled:
-        raise ValueError("a diagnosis lacks its margin or its range")
+    measured = row.policy_return, row.data_return, row.margin, row.low, row.high
+    if row.regime and names.kind is Kind.DIAGNOSIS and None in measured:
+        raise ValueError("a diagnosis lacks a result")
     return row
 
 
@@ -169,7 +174,8 @@ def _number(cell: str) -> float:
 
 
 def _count(cell: str) -> int:
-    if not 0 <= (value := int(cell)) < 2**63:
+    # pandas writes 3.0 in a column that has empty cells.
+    if not 0 <= (value := int(cell.removesuffix(".0"))) < 2**63:
         raise ValueError(f"{cell} is no count")
     return value
 
