@@ -106,8 +106,7 @@ class Examination:
         while self._refine():
             rule = self._rule()
             verdict = self._test(rule)
-        setting, task = self.setting, self.setting.task
-        exact_policy = False
+        setting, exact_policy = self.setting, False
         doubts = () if self._proxy else check_load(setting, verdict.policy.mean, rule.score_range)
         findings = doubts
         if comparison := self._comparison:
@@ -119,15 +118,11 @@ class Examination:
             exact_policy = audit.exact_policy
         verdict = self._test(rule, findings, exact_policy=exact_policy)
         comparability.require_comparable(findings, margin=rule.margin, regime_if=verdict.regime_if)
-        no_reset = None if task.simulator else "the environment may be a robot (see --simulator)"
-        if doubts or setting.checkpoint.unproved:
-            no_reset = "it may have been loaded wrongly"
         played = self._scores(self.episodes[: verdict.policy.episodes])
         return self._diagnosis(
             verdict,
             rule,
             findings,
-            no_reset,
             route=", ".join(dict.fromkeys(episode.route for episode in self.episodes)),
             policy_returns=tuple(played.tolist()),
             logged=self._cloned if self._metric is Metric.BC else self._logged(),
@@ -146,14 +141,12 @@ class Examination:
         verdict: Verdict,
         rule: MarginRule,
         findings: Sequence[Finding],
-        no_reset: str | None = None,
         **details: Any,
     ) -> Diagnosis:
         setting, task = self.setting, self.setting.task
         return Diagnosis.of(
             verdict,
             rule,
-            no_reset,
             self._metric,
             findings=(*findings, *(Finding("reading", n) for n in setting.checkpoint.notes)),
             load=setting.checkpoint.facts,

@@ -14,7 +14,7 @@ from advisor.inputs import dataset_from
 from advisor.metrics import ACCURACY, Accuracy, Metric, require_return
 from advisor.options import Options
 from advisor.recommendation import Recommendation, recommend
-from advisor.score_ranges import IMPLIED, margin_rule, statistics_errors
+from advisor.score_ranges import margin_rule, statistics_errors
 from advisor.trials import holds_returns, read_returns
 from advisor_evaluation import (
     MarginRule,
@@ -71,17 +71,12 @@ class Diagnosis(Verdict):
         cls,
         verdict: Verdict,
         rule: MarginRule,
-        no_reset: str | None,
         metric: Metric = Metric.RETURN,
         *,
         logged: np.ndarray | Sequence[float] = (),
         **details: Any,
     ) -> "Diagnosis":
-        scores = rule.score_range
-        # π0's place in the range can call for a reset, which no diagnostic metric may do.
-        placed = metric is Metric.RETURN and scores.source != IMPLIED
-        position = scores.position(verdict.policy.mean) if placed else None
-        advice = recommend(verdict.regime, position, known_range=scores.known, no_reset=no_reset)
+        advice = recommend(verdict.regime)
         if metric is not Metric.RETURN:
             advice = replace(advice, evidence=f"For regimes by return only: {advice.evidence}")
         if len(logged) > _QUANTILES:
@@ -89,7 +84,7 @@ class Diagnosis(Verdict):
         return cls(
             **vars(verdict),
             recommendation=advice,
-            score_range=scores,
+            score_range=rule.score_range,
             test=rule.test,
             metric=metric,
             metric_accuracy=ACCURACY[metric],
@@ -199,7 +194,6 @@ def diagnose_returns(
     diagnosis = Diagnosis.of(
         verdict,
         rule,
-        "these trials may come from a robot",
         findings=tuple(findings),
         policy_returns=tuple(trials.tolist()),
         logged=data,

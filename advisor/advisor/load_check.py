@@ -6,7 +6,6 @@ import numpy as np
 
 from advisor.comparability import Finding
 from advisor.progress import Progress
-from advisor.recommendation import RESET_BELOW
 from advisor.setting import Setting
 from advisor_evaluation import ScoreRange
 from advisor_rl.checkpoints import Checkpoint
@@ -15,6 +14,8 @@ from advisor_rl.rollouts import Episode, Stream, episode_seeds, random_policy, r
 
 _EPISODES = 10
 _RANDOM_EPISODES = 20
+_LIKE_CHANCE = 0.10
+"""The share of the score range by which a policy must beat a random one to be unlike it."""
 
 
 def choose_reading(setting: Setting) -> Setting:
@@ -62,8 +63,8 @@ def random_episodes(setting: Setting) -> list[Episode]:
 
 
 def check_load(setting: Setting, mean: float, scores: ScoreRange) -> tuple[Finding, ...]:
-    """Refuse a verdict on an unproved load that scores like chance. Findings forbid a reset."""
-    near = RESET_BELOW * scores.span
+    """Refuse a verdict on an unproved load that scores like chance."""
+    near = _LIKE_CHANCE * scores.span
     if setting.checkpoint.unproved:
         floor = scores.low
         if setting.task.simulator:

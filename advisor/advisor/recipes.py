@@ -34,6 +34,8 @@ _RLPD = _WSRL | {
     "temperature_lr": 3e-4,
 }
 
+_ANCHORED = Recipe("anchored", 5_000, anchored=True, update_ratio=2)
+
 # Each with the largest part of a run that its warm-up may take, so that short runs still learn.
 _CATALOGUE = {
     recipe.name: (recipe, share)
@@ -44,6 +46,17 @@ _CATALOGUE = {
         (Recipe("replay", 256, replay="separate"), 1 / 10),
         (Recipe("replay-reset", 5_000, replay="separate", reset=Reset()), 1 / 10),
         (Recipe("mixed", 256, regularize=True, replay="separate"), 1 / 10),
+        (_ANCHORED, 1 / 10),
+        (
+            replace(
+                _ANCHORED,
+                name="anchored-replay",
+                replay="separate",
+                offline_share=0.25,
+                clone_updates=30_000,
+            ),
+            1 / 10,
+        ),
         (Recipe("wsrl", 5_000, update_ratio=4, critics=10, agent=_WSRL), 1 / 3),
         (
             Recipe(
@@ -79,7 +92,8 @@ def _named(name: Any, steps: int) -> Recipe:
             f"There is no recipe called {name}. Use one of {', '.join(_CATALOGUE)}, or a TOML file."
         )
     recipe, share = _CATALOGUE[name]
-    return replace(recipe, warmup_steps=min(recipe.warmup_steps, round(share * steps)))
+    warmup = min(recipe.warmup_steps, round(share * steps))
+    return replace(recipe, warmup_steps=warmup, clone_updates=min(recipe.clone_updates, steps))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -38,10 +38,6 @@ class ScoreRange:
     def span(self) -> float:
         return self.high - self.low
 
-    def position(self, value: float) -> float:
-        """The normalised score: 0 at `low`, 1 at `high`, and not clipped."""
-        return (float(value) - self.low) / self.span
-
 
 def default_margin(score_range: ScoreRange) -> float:
     """δ in return units: 5% of the range."""

@@ -72,11 +72,16 @@ class Recipe:
     """The pull toward π0 against Q / |Q|: their KL for SAC, their squared distance for TD3."""
     lr_warmup_steps: int = 0
     """The steps of learning over which both learning rates rise from zero."""
+    anchored: bool = False
+    """Go on as anchored TD3, with settings that follow from the task, not from the checkpoint."""
 
     # Stability around the data
     replay: Literal["none", "append", "separate", "generated"] = "none"
     offline_share: float = 0.5
     """The part of every batch that is not online, under "separate" and "generated" replay."""
+
+    clone_updates: int = 0
+    """Clone the data in so many updates, and start from a clone if it plays better than π0."""
 
     # Plasticity
     reset: Reset | None = None
@@ -94,10 +99,11 @@ class Recipe:
         subject = f"The recipe {self.name}"
         _check_types(subject, Recipe, vars(self))
         _check_types(subject, AgentSettings, self.agent)
-        numbers = [self.warmup_steps, self.kl_weight, self.lr_warmup_steps]
+        numbers = [self.warmup_steps, self.kl_weight, self.lr_warmup_steps, self.clone_updates]
         signed = "reward_shift", "target_entropy", "entropy_per_action"
         numbers += [v for k, v in self.agent.items() if _is_number(v) and k not in signed]
         counts = "batch_size", "policy_delay", "return_steps", "cql_samples"
+        shares = "polyak", "anchor_polyak", "critic_polyak", "pessimism", "noise_taper"
         unused = [name for name in self.agent if name.startswith(_REGULARISER_SETTINGS)]
         full_reset = self.reset is not None and self.reset.kind == "full"
         _refuse(
@@ -108,8 +114,8 @@ class Recipe:
                     min(self.update_ratio, *(self.agent.get(name, 1) for name in counts)) < 1
                 ),
                 "the discount must be below 1": self.agent.get("discount", 0) >= 1,
-                "polyak and anchor_polyak must be at most 1": (
-                    max(self.agent.get(name, 0) for name in ("polyak", "anchor_polyak")) > 1
+                f"{', '.join(shares)} must be at most 1": (
+                    max(self.agent.get(name) or 0 for name in shares) > 1
                 ),
                 "reward_scale must be above 0": self.agent.get("reward_scale") == 0,
                 f"without regularize, nothing uses {' or '.join(unused)}": (

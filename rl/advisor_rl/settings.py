@@ -48,10 +48,18 @@ class AgentSettings:
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     exploration_noise: float = 0.1
+    noise_taper: float = 1.0
+    """The share of that noise which is left to a policy near the top of its score range."""
     normalize_q: bool = False
     """Whether the actor's loss is divided by |Q|. Adam's moments depend on it; the optimum not."""
     anchor_polyak: float = 2e-4
     """The rate at which the anchor follows the actor."""
+    critic_polyak: float | None = None
+    """The rate of the critics' targets at each of their updates. None goes by `polyak`."""
+    pessimism: float = 1.0
+    """Where the target lies between the mean of two critics (0) and the lower one (1)."""
+    average_actor: bool = False
+    """Whether to evaluate and keep the target actor, whose weights average the actor's jitter."""
 
     # ReBRAC's terms, where TD3 is regularised
     bc_weight: float = 0.05

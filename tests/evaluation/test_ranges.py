@@ -4,9 +4,8 @@ import pytest
 from advisor_evaluation import ScoreRange, default_margin, estimated_range, success_range
 
 
-def test_position_and_margin():
+def test_default_margin():
     scale = ScoreRange(-1200, -200, "given", known=True)
-    assert [scale.position(value) for value in (-1200, -450, 0)] == [0, 0.75, 1.2]
     assert default_margin(scale) == 50
 
 

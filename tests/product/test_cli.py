@@ -42,7 +42,7 @@ def test_the_diagnosis_ends_with_a_command_that_runs():
     command = shown.splitlines()[-1].strip().removeprefix("advisor ")
     result = run(command.replace("100000", "30"))
     assert result.exit_code == 0 and "= best" in result.stdout
-    with open("runs/warmup/diagnosis.json") as file:  # noqa: PTH123
+    with open("runs/anchored/diagnosis.json") as file:  # noqa: PTH123
         assert json.load(file)["seed"] == 3
 
 

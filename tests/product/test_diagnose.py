@@ -17,18 +17,15 @@ DOUBT = (Fact("activation", "relu", "assumed", proved=False, fix="Pass --activat
 
 
 @pytest.mark.parametrize(
-    ("value", "simulator", "regime", "recipe", "family"),
+    ("value", "regime", "recipe", "family"),
     [
-        (0.95, True, "superior", "regularized", "pi0-centric"),
-        (0.8, True, "superior", "warmup", "pi0-centric"),
-        (0.32, True, "comparable", "replay", "d-centric"),
-        (-0.3, True, "inferior", "replay", "d-centric"),
-        (-0.9, True, "inferior", "replay-reset", "d-centric"),
-        (-0.9, False, "inferior", "replay", "d-centric"),
+        (0.8, "superior", "anchored", "pi0-centric"),
+        (0.32, "comparable", "anchored-replay", "d-centric"),
+        (-0.3, "inferior", "anchored-replay", "d-centric"),
     ],
 )
-def test_each_regime_gets_its_recipe(value, simulator, regime, recipe, family):
-    found = advisor.diagnose(constant(value), dial_data(0.3), simulator=simulator, **RANGE)
+def test_each_regime_gets_its_recipe(value, regime, recipe, family):
+    found = advisor.diagnose(constant(value), dial_data(0.3), **RANGE)
     shown = json.loads(json.dumps(found.to_dict(), allow_nan=False))
     assert (shown["regime"], shown["recipe"], shown["family"]) == (regime, recipe, family)
     assert shown["gap"] == pytest.approx(10 * value - 3, abs=0.02)
@@ -113,20 +110,9 @@ def test_an_unproved_load_that_scores_like_chance_gets_no_verdict():
         advisor.diagnose(replace(agent, facts=DOUBT), dial_data(0.8), simulator=True, **RANGE)
 
 
-def test_an_unproved_load_is_never_reset():
-    options = {"env": dial, "score_range": (4, 10), "simulator": True}
-    agent = small_agent(lean=0.3)
-    recipes = [
-        advisor.diagnose(each, dial_data(0.9), **options).recommendation.recipe
-        for each in (agent, replace(agent, facts=DOUBT))
-    ]
-    assert recipes == ["replay-reset", "replay"]
-
-
-def test_a_policy_far_below_its_own_training_log_is_not_reset():
+def test_a_policy_far_below_its_own_training_log_is_pointed_out():
     agent = replace(small_agent(lean=-2.0), training_returns=np.array([9.0, 9.2]))
     found = advisor.diagnose(agent, dial_data(0.3), simulator=True, **RANGE)
-    assert found.recommendation.recipe == "replay"
     assert any("training returns of 9.1" in finding.message for finding in found.findings)
 
 

@@ -46,7 +46,7 @@ def test_the_run_folder_holds_the_run_and_is_a_checkpoint(tmp_path):
         "best.safetensors", "last.safetensors", "policy.safetensors",
     }  # fmt: skip
     summary = json.loads((out / "summary.json").read_text())
-    assert summary["recipe"] == summary["diagnosis"]["recipe"] == "replay"
+    assert summary["recipe"] == summary["diagnosis"]["recipe"] == "anchored-replay"
     assert summary["initial_return"] == pytest.approx(summary["diagnosis"]["policy"]["mean"])
     assert [e["mean"] for e in events(out, "evaluation")] == [point.mean for point in run.curve]
     assert len(events(out, "episode")) == 30 and events(out, "update")[-1]["td_loss"] > 0
@@ -163,7 +163,10 @@ def test_unlabelled_data_is_not_replayed(choice, tmp_path):
     options = RANGE | choice | {"steps": 20, "out": tmp_path}
     with pytest.raises(advisor.InputError, match="would train on them"):
         advisor.finetune(small_agent(), data, **options)
-    assert advisor.finetune(small_agent(), data, **options | {"data_return": 0}).recipe == "replay"
+    assert (
+        advisor.finetune(small_agent(), data, **options | {"data_return": 0}).recipe
+        == "anchored-replay"
+    )
 
 
 def test_a_policy_that_has_not_moved_shows_no_gain_or_loss(tmp_path):

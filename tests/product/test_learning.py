@@ -11,7 +11,7 @@ def test_a_superior_half_cheetah_keeps_its_return(real, tmp_path):
     checkpoint = real / "zoo/sac-HalfCheetah-v3"
     data = real / "berkeley/expert_data_HalfCheetah-v4.pkl"
     run = advisor.finetune(checkpoint, data, env="HalfCheetah-v4", steps=15_000, out=tmp_path)
-    assert (run.recipe, run.compiled) == ("warmup", True)
+    assert (run.recipe, run.compiled) == ("anchored", True)
     assert run.final_return > 9000
 
 

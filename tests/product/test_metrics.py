@@ -81,14 +81,14 @@ def test_the_clone_is_played_in_place_of_the_logged_return():
     )
     assert found.dataset.mean == pytest.approx(3, abs=0.05) and found.dataset.episodes == 100
     assert found.policy.mean == pytest.approx(-9.5)
-    assert (found.regime, found.recommendation.recipe) == ("inferior", "replay")
+    assert (found.regime, found.recommendation.recipe) == ("inferior", "anchored-replay")
 
 
 def test_the_proxy_scores_both_sides_and_never_resets():
     plain = advisor.diagnose(constant(1.0), data(0.3), dial, simulator=True, **RANGE)
     found = by_effort(constant(1.0), data(0.3), simulator=True)
     assert (plain.metric, plain.regime) == ("return", "superior")
-    assert (found.regime, found.recommendation.recipe) == ("inferior", "replay")
+    assert (found.regime, found.recommendation.recipe) == ("inferior", "anchored-replay")
     assert (found.policy.mean, found.dataset.mean) == pytest.approx((-10, -0.9))
     assert set(found.policy_returns) == {-10}
     # Uniform actions have a mean square of 1/3.
@@ -162,8 +162,8 @@ def test_the_command_shows_the_accuracy_and_names_the_recipe(tmp_path, monkeypat
     figures = "65% accuracy and 11% opposite predictions; the raw return had 78% and 4%"
     assert figures in " ".join(shown.split())
     assert shown.splitlines()[-1].strip() == (
-        "advisor finetune agent.safetensors --data data.npz --recipe warmup --steps 100000 "
-        "--out runs/warmup --env support.tasks:dial"
+        "advisor finetune agent.safetensors --data data.npz --recipe anchored --steps 100000 "
+        "--out runs/anchored --env support.tasks:dial"
     )
     printed = json.loads(run(f"diagnose {files} --metric q-function --json").stdout)
     assert printed["metric"] == "q-function"

@@ -81,7 +81,6 @@ def test_a_failure_in_the_updating_thread_reaches_the_loop(tmp_path):
 def test_it_resets_and_acts_at_random_only_if_the_caller_chose_that(chosen, tmp_path):
     agent, data, robot = small_agent(lean=-3.0), dial_data(0.9), Dial()
     advice = advisor.diagnose(agent, data, dial, simulator=True, score_range=(-10, 10))
-    assert advice.recommendation.recipe == "replay-reset"
     recipe = "replay-reset" if chosen else "auto"
     with opened(tmp_path, agent, data, recipe=recipe, diagnosis=advice) as tuner:
         play(tuner, robot, most=7)

@@ -238,7 +238,8 @@ class Course:
             elif action == "stop":
                 standing.stopped = "floor"
         if own and not point.step and self.curve.kept["initial"].actor is None:
-            notes += [] if self.learner.recipe.restarts else [_distilled(*self.curve.points[:2])]
+            replaced = self.learner.recipe.restarts or self.origin.cloned
+            notes += [] if replaced else [_distilled(*self.curve.points[:2])]
         self.torn = False
         for text in notes:
             self._note(text)

@@ -100,14 +100,12 @@ def reopen_tuner(
 
 
 def _recommended(diagnosis: Diagnosis | None) -> str:
-    """A reset begins with random actions, which only the caller may choose."""
     if diagnosis is None:
         raise InputError(
             "A tuner plays no episode by itself, so it cannot diagnose. Pass a recipe, or "
             "diagnosis=advisor.diagnose_returns(trials, data)."
         )
-    recipe = diagnosis.recommendation.recipe
-    return "replay" if recipe == "replay-reset" else recipe
+    return diagnosis.recommendation.recipe
 
 
 def _require_usable(setting: Setting) -> None:

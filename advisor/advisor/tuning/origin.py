@@ -14,6 +14,7 @@ from advisor_rl.errors import InputError
 from advisor_rl.layout import Layout
 from advisor_rl.recipe import Recipe
 from advisor_rl.rollouts import Stream, episode_seeds
+from advisor_rl.training.anchoring import Level
 from advisor_rl.training.learner import Learner
 from advisor_rl.training.precision import pick_precision
 from advisor_rl.training.start import Start
@@ -30,6 +31,10 @@ class Origin:
     """Whether the learner's first actor is π0, and not a copy or a reset one."""
     diagnosis: str | None
     """As JSON."""
+    cloned: bool = False
+    """Whether the learner's first actor is a clone of the data."""
+    level: Level | None = None
+    """Of that first actor, where the recipe goes by it."""
 
     # The task
     record: EnvRecord | None
@@ -55,6 +60,7 @@ class Origin:
             precision=pick_precision(self.plan.precision, device, *networks),
             slots=self.slots,
             tensor_device=tensor_device,
+            level=self.level,
         )
 
     def described(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -67,7 +73,8 @@ class Origin:
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Origin":
         plan = Plan(**saved["plan"] | {"recipe": Recipe.from_dict(saved["plan"]["recipe"])})
-        return replace(cls(**saved), plan=plan, start=Start(*saved["start"]))
+        origin = replace(cls(**saved), plan=plan, start=Start(*saved["start"]))
+        return replace(origin, level=origin.level and Level(*origin.level))
 
 
 def not_stored(name: str) -> Checkpoint:

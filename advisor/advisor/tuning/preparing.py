@@ -20,6 +20,8 @@ from advisor.tuning.curve import Curve, Trial
 from advisor.tuning.driving import play
 from advisor.tuning.origin import Origin
 from advisor.tuning.plan import Plan, Training
+from advisor.tuning.surveying import level, survey
+from advisor.tuning.tryouts import Winner, try_clones
 from advisor_rl.data import Dataset, Transitions
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
@@ -47,9 +49,9 @@ class Preparation:
         *,
         rehearsal: bool = False,
     ) -> None:
-        """`played` give the curve its first point. A `rehearsal` generates no rows."""
+        """`played` give the curve its first point. A `rehearsal` makes no rows or clones."""
         self.setting, self.training, self.diagnosis = setting, training, diagnosis
-        self.played, self.notes, self._spent = played, list(notes), 0
+        self.played, self.notes = played, list(notes)
         checkpoint, task, options = setting.checkpoint, setting.task, setting.options
         slots = 1 if task.tensor_device is None else len(task.own_batch())
         advised = diagnosis.recommendation.recipe if diagnosis else ""
@@ -58,19 +60,27 @@ class Preparation:
         _require_time_for(recipe, plan.steps)
         if recipe.replay != "none":
             _refuse_unlabelled(setting.dataset, diagnosis)
+        rows, first = _rows(setting, recipe), Winner(None, played)
+        if rows is not None and recipe.clone_updates and not recipe.restarts and not rehearsal:
+            first = try_clones(setting, rows, plan, played, self.notes)
+        checkpoint, self._spent = first.clone or checkpoint, first.steps
         if checkpoint.actor is None and not recipe.restarts:
             counting = partial(_count, options.on_progress, "Distilling the policy")
-            actor, self._spent = distil(checkpoint.policy, task, played, options.seed, counting)
+            actor, steps = distil(checkpoint.policy, task, played, options.seed, counting)
+            self._spent += steps
             checkpoint = replace(checkpoint, policy=actor, critic=None)
         resets_first = recipe.reset is not None and recipe.reset.at == 0
         (weights_seed,) = episode_seeds(options.seed, Stream.AGENT, 1)
+        surveyed = survey(setting, rows, first.episodes) if recipe.anchored else None
         origin = Origin(
             plan=plan,
-            start=starting_point(checkpoint, recipe, task, weights_seed),
+            start=starting_point(checkpoint, recipe, task, weights_seed, surveyed),
             seed=options.seed,
             name=checkpoint.name,
-            starts_as_given=setting.checkpoint.actor is not None and not resets_first,
+            starts_as_given=checkpoint is setting.checkpoint and not resets_first,
             diagnosis=json.dumps(diagnosis.to_dict()) if diagnosis else None,
+            cloned=first.clone is not None,
+            level=level(diagnosis, first.episodes) if recipe.anchored else None,
             record=task.record,
             layout=task.layout,
             low=task.action_space.low,
@@ -79,9 +89,7 @@ class Preparation:
             simulator=task.simulator,
             slots=slots,
         )
-        offline = _offline(
-            setting, recipe, generated=recipe.replay == "generated" and not rehearsal
-        )
+        offline = rows and _replayed(rows, recipe, options, rehearsal=rehearsal)
         self.learner = learner = origin.learner(
             offline, pick_device(options.device), task.tensor_device
         )
@@ -163,7 +171,7 @@ def refuse_images(task: Task) -> None:
 def require_data(training: Training, data: Any) -> None:
     """It reads the recipe too, so that a mistake in it costs no episode."""
     recipe = training.resolved("replay", training.steps or training.budget or 0)
-    if recipe.replay != "none" and data is None:
+    if (recipe.replay != "none" or recipe.clone_updates) and data is None:
         subject = "--auto" if training.auto else "The recipe"
         raise InputError(f"{subject} needs the dataset. Pass --data.")
 
@@ -177,9 +185,9 @@ def _open_records(course: Course) -> None:
     course.open()
 
 
-def _offline(setting: Setting, recipe: Recipe, *, generated: bool) -> Transitions | None:
-    """The rows to replay. A recipe that replays none keeps a few for the analysis alone."""
-    dataset, task, options = setting.dataset, setting.task, setting.options
+def _rows(setting: Setting, recipe: Recipe) -> Transitions | None:
+    """The dataset's. A recipe that replays none also takes data that cannot be trained on."""
+    dataset, task = setting.dataset, setting.task
     if dataset is None:
         return None
     try:
@@ -188,12 +196,18 @@ def _offline(setting: Setting, recipe: Recipe, *, generated: bool) -> Transition
         if recipe.replay == "none":
             return None
         raise
+    return rows._replace(actions=rows.actions.clip(task.low, task.high))
+
+
+def _replayed(
+    rows: Transitions, recipe: Recipe, options: Options, *, rehearsal: bool
+) -> Transitions:
+    """A recipe that replays no rows keeps a few for the analysis alone."""
     (seed,) = episode_seeds(options.seed, Stream.AGENT, 1, start=2)
     if recipe.replay == "none":
         picked = np.random.default_rng(seed).integers(len(rows.rewards), size=_ANALYSED_ROWS)
-        rows = rows.taking(picked)
-    rows = rows._replace(actions=rows.actions.clip(task.low, task.high))
-    if not generated:
+        return rows.taking(picked)
+    if recipe.replay != "generated" or rehearsal:
         return rows
     counting = partial(_count, options.on_progress)
     return generate(rows, seed=seed, device=pick_device(options.device), on_progress=counting)

@@ -80,10 +80,18 @@ class Critics:
         inputs = torch.cat([observations.expand(*actions.shape[:-1], -1), actions], dim=-1)
         return self.mlp(weights, inputs.flatten(0, -2)).view(-1, *actions.shape[:-1])
 
-    def target(self, critic: Parameters, states: Tensor, actions: Tensor, pair: Tensor) -> Tensor:
+    def target(
+        self,
+        critic: Parameters,
+        states: Tensor,
+        actions: Tensor,
+        pair: Tensor,
+        pessimism: float = 1.0,
+    ) -> Tensor:
         """The lower of two target critics. All of a large ensemble would be too pessimistic."""
         members = pair if self.mlp.members > len(pair) else None
-        return self(critic.target, states, actions, members).amin(0)
+        q = self(critic.target, states, actions, members)
+        return q.amin(0) if pessimism == 1 else q.mean(0).lerp(q.amin(0), pessimism)
 
     def value(self, critic: Parameters, states: Tensor, actions: Tensor, rule: str) -> Tensor:
         """What the actor climbs."""

@@ -30,7 +30,9 @@ class Td3:
         limit, weight = self.settings.target_noise_clip, self.settings.critic_bc_weight
         smoothing = (self.settings.target_noise * noise[0]).clamp(-limit, limit)
         actions = (self._act(state.actor.target, batch.next_observations) + smoothing).clamp(-1, 1)
-        value = self.critics.target(state.critic, batch.next_observations, actions, pair)
+        value = self.critics.target(
+            state.critic, batch.next_observations, actions, pair, self.settings.pessimism
+        )
         if self.regularize and weight:
             value = value - weight * squared_distance(actions, batch.next_actions)
         return batch.rewards + batch.discounts * value
@@ -55,8 +57,6 @@ class Td3:
 
         loss, _ = state.actor.descend(actor_loss)
         state.actor.follow()
-        if settings.anchor_weight:
-            state.anchor.lerp_(state.actor.values, settings.anchor_polyak)
         return {"actor_loss": loss}
 
     def _act(self, vector: Tensor, observations: Tensor) -> Tensor:

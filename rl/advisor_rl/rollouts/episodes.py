@@ -26,6 +26,7 @@ class Stream(IntEnum):
     DISTILLATION = 7
     AGENT = 8
     COLLECTION = 9
+    TRYOUT = 10
 
 
 def episode_seeds(seed: int, stream: Stream, count: int, start: int = 0) -> list[int]:

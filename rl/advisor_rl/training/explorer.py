@@ -1,5 +1,6 @@
 """The exploring policy. It acts on a copy of the weights, so it never waits for an update."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +27,11 @@ class Explorer:
         rng: np.random.Generator,
         slots: int,
         tensor_device: torch.device | None,
+        noise_share: Callable[[], float],
     ) -> None:
         """It lives where the observations do: on the CPU, unless they are tensors elsewhere."""
         self._actor = actor if tensor_device is None else actor.with_scales_on(tensor_device)
-        self._rng, self._slots = rng, slots
+        self._rng, self._slots, self._noise_share = rng, slots, noise_share
         self._device = tensor_device or torch.device("cpu")
         self._weights = actor.network.mlp.pack(actor.network.weights).to(self._device)
         widths = actor.observation_width, actor.action_width
@@ -58,6 +60,8 @@ class Explorer:
                 inputs = torch.from_numpy(inputs.astype(np.float32, order="C"))
             else:
                 inputs = inputs.float().contiguous()
+            if (share := self._noise_share()) != 1:
+                noise = share * noise
             unit = self.step.run(self._weights, inputs, noise)["unit"]
         if hosted and not np.isfinite(unit := unit.numpy()).all():
             raise diverged("policy's action")

@@ -18,6 +18,7 @@ from advisor_rl.compiling import compile_steps
 from advisor_rl.data.dataset import Transitions
 from advisor_rl.errors import diverged
 from advisor_rl.recipe import Recipe, Reset
+from advisor_rl.training.anchoring import Level, Pace
 from advisor_rl.training.explorer import Explorer
 from advisor_rl.training.precision import Precision, in_precision
 from advisor_rl.training.replay import Replay
@@ -41,6 +42,7 @@ RAMP_UPDATES = 2_000
 _HELD_ELSEWHERE = (
     *("discount", "reward_scale", "reward_shift", "return_steps", "exploration_noise"),
     *("polyak", "temperature", "actor_lr", "critic_lr", "temperature_lr"),
+    *("anchor_polyak", "critic_polyak", "noise_taper"),
 )
 """The updates' equations go without these, so that checkpoints share their compiled code."""
 
@@ -62,20 +64,23 @@ class Learner:
         precision: Precision = "float32",
         slots: int = 1,
         tensor_device: torch.device | None = None,
+        level: Level | None = None,
     ) -> None:
         """`steps` is the length of the run, which sizes the buffer and the critics' first fit.
 
-        A tensor environment steps `slots` episodes at once, and has a `tensor_device`.
+        A tensor environment steps `slots` episodes at once, and has a `tensor_device`. With the
+        first actor's `level`, the `pace` depends on how good the policy is.
         """
         actor, critic, settings, fit_critic = start
         if fit_critic:
-            warmup = max(recipe.warmup_steps, min(FIT_STEPS, steps // 3), 1)
-            recipe = replace(recipe, warmup_steps=warmup)
+            least = 0 if recipe.anchored else min(FIT_STEPS, steps // 3)
+            recipe = replace(recipe, warmup_steps=max(recipe.warmup_steps, least, 1))
         self.fit_updates = FIT_UPDATES_A_STEP * min(recipe.warmup_steps, FIT_STEPS) * fit_critic
         learning_steps = max(steps - recipe.warmup_steps, 0)
         self.planned_updates = self.fit_updates + learning_steps * recipe.update_ratio
         self.start, self.recipe, self.precision, self._steps = start, recipe, precision, steps
         self._rng, acting_rng = np.random.default_rng(seed).spawn(2)
+        self.pace = Pace(level, settings)
         self.replay = Replay(
             actor,
             settings,
@@ -84,9 +89,11 @@ class Learner:
             device,
             slots=slots,
             annotate=recipe.regularize,
+            on_episode=self.pace.note,
         )
         self._share = {"none": 0, "append": None}.get(recipe.replay, recipe.offline_share)
-        self._actor_ramp = max(recipe.lr_warmup_steps, RAMP_UPDATES * fit_critic)
+        ramp = min(RAMP_UPDATES, recipe.warmup_steps // 2) if recipe.anchored else RAMP_UPDATES
+        self._actor_ramp = max(recipe.lr_warmup_steps, ramp * fit_critic)
         self._delay = settings.policy_delay if settings.algorithm == "td3" else 1
         self.agent: Agent = (Sac if settings.algorithm == "sac" else Td3)(
             in_precision(actor.network.mlp, precision),
@@ -96,9 +103,13 @@ class Learner:
             recipe.regularize,
         )
         # TD3 moves its targets only with the actor. The critics' move as far, in smaller steps.
-        self._critic_polyak = 1 - (1 - settings.polyak) ** (1 / self._delay)
+        self._critic_polyak = settings.critic_polyak or 1 - (1 - settings.polyak) ** (
+            1 / self._delay
+        )
         self.state = _first_state(start, FIT_POLYAK if fit_critic else self._critic_polyak, device)
-        self._explorer = Explorer(actor, settings, acting_rng, slots, tensor_device)
+        self._explorer = Explorer(
+            actor, settings, acting_rng, slots, tensor_device, self.pace.noise_share
+        )
         self.act = self._explorer.act
         self.observe, self.table = self.replay.add, self.replay.table
         self._updates = Updates(
@@ -152,6 +163,8 @@ class Learner:
                 parameters.lr.fill_(lr * self.updated / ramp)
         with_actor = self.updated % self._delay == 0
         self._metrics |= self._updates(self.recipe.update_ratio, with_actor, self._share, self._rng)
+        if with_actor and settings.anchor_weight and settings.algorithm == "td3":
+            self.state.anchor.lerp_(self.state.actor.values, self.pace.anchor_rate)
         if with_actor and self._steps:
             self._explorer.adopt(self.state.actor.values)
 
@@ -184,6 +197,8 @@ class Learner:
         network = self.state.actor.snapshot(
             actor.network.mlp, with_target=self.agent.actor_has_target
         )
+        if settings.average_actor and network.target is not None:
+            network = replace(network, weights=network.target)
         weight = settings.cql_weight * float(self.state.log_multiplier.values.exp())
         if self.recipe.kl_weight:  # it belongs to this run, whose π0 a later one does not have
             settings = replace(settings, anchor_weight=0.0)
@@ -215,6 +230,7 @@ class Learner:
             "rng": self._rng.bit_generator.state,
             "explorer": self._explorer.dump(),
             "replay": self.replay.dump(),
+            "pace": [self.pace.recent, self.pace.best],
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -224,6 +240,7 @@ class Learner:
         self._rng.bit_generator.state = saved["rng"]
         self._explorer.restore(saved["explorer"])
         self.replay.restore(saved["replay"])
+        self.pace.recent, self.pace.best = saved.get("pace", (0.0, 0.0))
 
     def _fit_critic(self) -> None:
         """Policy evaluation, for critics that are new. The actor stays as it is."""

@@ -1,5 +1,6 @@
 """Replay: the dataset's rows, which stay, and after them the latest online rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Replay:
         *,
         slots: int = 1,
         annotate: bool = False,
+        on_episode: Callable[[float, int], None] = lambda total, steps: None,
     ) -> None:
         """`offline` is only the number of rows where a saved run will put them back.
 
@@ -46,7 +48,7 @@ class Replay:
         self._unknown = self._ring.new_tensor([-np.inf, *[np.nan] * actions])
         self._lags = torch.arange(1, settings.return_steps, device=device)
         self._ages = torch.zeros(slots, dtype=torch.int64, device=device)
-        self._ledger = Ledger(slots)
+        self._ledger, self._on_episode = Ledger(slots), on_episode
         self._least, self._most = np.inf, -np.inf
         self.episode_returns: list[float] = []
         """Of the episodes that have ended since the caller last emptied it."""
@@ -137,6 +139,7 @@ class Replay:
             self._widen(rewards)
             if whole:
                 self.episode_returns.append(float(rewards.sum()))
+                self._on_episode(self.episode_returns[-1], len(rewards))
             if self._annotate:
                 lasts = np.arange(len(rewards)) == len(rewards) - 1
                 returns, depth = self._returns(rewards, lasts & terminated, lasts), len(self._ring)

@@ -13,6 +13,7 @@ from advisor_rl.errors import InputError
 from advisor_rl.networks import Mlp, Network, Weights
 from advisor_rl.recipe import Recipe
 from advisor_rl.settings import AgentSettings
+from advisor_rl.training.anchoring import Survey, anchored_settings
 
 HIDDEN = (256, 256)
 
@@ -38,12 +39,16 @@ class Start(NamedTuple):
     critic: Network
     settings: AgentSettings
     fit_critic: bool
-    """The critics are new and the actor is not, so they must learn its values before it moves."""
+    """The critics do not know the actor's values, and must learn them before it moves."""
 
 
-def starting_point(checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int) -> Start:
+def starting_point(
+    checkpoint: Checkpoint, recipe: Recipe, task: Task, seed: int, survey: Survey | None = None
+) -> Start:
     """Unless the recipe restarts, the actor returned acts exactly as the checkpoint's does."""
     start = _networks(checkpoint, recipe, task, torch.Generator().manual_seed(seed))
+    if recipe.anchored:
+        start = _anchored(start, checkpoint, recipe, survey or Survey(task.horizon))
     changes = dict(recipe.agent)
     if changes.get("algorithm", start.settings.algorithm) != start.settings.algorithm:
         raise InputError(
@@ -81,6 +86,16 @@ def _networks(
     elif recipe.critics in (None, critic.mlp.members) and _same_units(settings, recipe):
         return Start(actor, critic, settings, False)
     return Start(actor, _new_critic(actor, critic, recipe, generator), settings, True)
+
+
+def _anchored(start: Start, checkpoint: Checkpoint, recipe: Recipe, survey: Survey) -> Start:
+    """Adam's moments and the targets were gathered under other losses, and are left behind."""
+    actor, inherits = _deterministic(start.actor), start.critic is checkpoint.critic
+    settings = anchored_settings(
+        survey, actor.action_width, checkpoint.settings, inherits_critics=inherits
+    )
+    critic = Network(start.critic.mlp, start.critic.weights)
+    return Start(actor, critic, settings, fit_critic=not recipe.restarts)
 
 
 def _same_units(settings: AgentSettings, recipe: Recipe) -> bool:

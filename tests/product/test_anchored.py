@@ -1,0 +1,177 @@
+"""The two recipes that `auto` runs: their start, their settings and their pace."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import advisor
+from advisor.tuning.tryouts import best_episodes
+from advisor_rl.data import Transitions
+from advisor_rl.settings import AgentSettings
+from advisor_rl.training.anchoring import Level, Pace, Survey, anchored_settings
+from support.runs import DIAL, opened, outcome, play, sabotaged, sending
+from support.tasks import Dial, constant, dial, dial_data, small_agent
+
+SMALL = {"settings": {"width": 16, "batch_size": 32}, "compile": False}
+PACED = AgentSettings(anchor_polyak=1e-3, noise_taper=0.25)
+
+
+def tuned(policy, data, out, env=dial, **options):
+    return advisor.finetune(policy, data, env, out=out, **DIAL | SMALL | options)
+
+
+def agent_of(run):
+    return json.loads((run.folder / "settings.json").read_text())["agent"]
+
+
+def mixture(poor, good):
+    return {name: np.concatenate([poor[name], good[name]]) for name in poor}
+
+
+@pytest.mark.parametrize("agent", [("sac", 2), ("td3", 1), ("td3", 0)])
+def test_a_superior_policy_is_kept_and_improved_without_the_data(agent, tmp_path):
+    start = small_agent(agent[0], critics=agent[1], lean=0.0)
+    run = tuned(start, dial_data(-0.8), tmp_path, steps=800)
+    assert (run.recipe, run.settings.replay) == ("anchored", "none")
+    assert abs(run.initial_return) < 1 and run.final_return > 3
+    assert [point.step for point in run.curve].count(0) == 1
+
+
+def test_the_clone_of_a_mixtures_best_episodes_replaces_an_inferior_policy(tmp_path):
+    data = mixture(dial_data(-0.2, episodes=160), dial_data(0.7, episodes=40))
+    run = tuned(constant(-0.9), data, tmp_path, steps=400)
+    first, clone = run.curve[:2]
+    assert run.recipe == "anchored-replay"
+    assert (first.step, clone.step) == (0, 0)
+    assert (first.mean, clone.mean) == pytest.approx((-9, 7), abs=0.5)
+    assert len(run.notes) == 1 and "clone of the data's best episodes" in run.notes[0]
+
+
+def test_a_policy_that_beats_the_clones_stays(tmp_path):
+    run = tuned(
+        small_agent(lean=0.5), dial_data(0.0), tmp_path, steps=100, recipe="anchored-replay"
+    )
+    assert not run.notes and [point.step for point in run.curve].count(0) == 1
+
+
+@pytest.mark.parametrize(("budget", "cloned"), [(1_000, False), (1_500, True)])
+def test_tryouts_are_paid_from_the_budget_or_left_out(budget, cloned, tmp_path):
+    robot = dial()
+    run = tuned(
+        small_agent(lean=-0.5), dial_data(0.5), tmp_path, robot,
+        budget=budget, eval_episodes=12, simulator=False,
+    )  # fmt: skip
+    assert len(robot.unwrapped.actions) == run.steps + run.evaluation_steps <= budget
+    assert any("starts from a clone" in note for note in run.notes) == cloned
+    assert any("is not cloned" in note for note in run.notes) != cloned
+
+
+def test_a_tuner_replays_without_cloning(tmp_path):
+    data = dial_data(0.5)
+    verdict = advisor.diagnose_returns([-5, -4, -4.5, -5.5] * 3, data, score_range=(-10, 10))
+    with opened(tmp_path, data=data, recipe="auto", diagnosis=verdict, budget=300) as tuner:
+        play(tuner, dial())
+    assert tuner.result.recipe == "anchored-replay" and "not cloned" in tuner.result.notes[0]
+
+
+def test_a_stopped_run_keeps_its_pace(tmp_path, monkeypatch):
+    arguments = small_agent(lean=-1.0), dial_data(-0.4)
+    options = {"steps": 500, "eval_every": 500, "settings": {"width": 16, "actor_lr": 0.01}}
+    whole = tuned(*arguments, tmp_path / "whole", **options)
+    env = sabotaged(monkeypatch, 333, sending())
+    with pytest.raises(KeyboardInterrupt):
+        tuned(*arguments, tmp_path / "cut", env, **options)
+    resumed = advisor.resume(tmp_path / "cut", dial)
+    assert outcome(resumed.folder)["policies"] == outcome(whole.folder)["policies"]
+
+
+class Cliff(Dial):
+    """The same, but a low action ends the episode."""
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, bool(action[0] < -0.9), False, {}
+
+
+@pytest.mark.parametrize(("kind", "discount"), [(Dial, 0.98), (Cliff, 0.99)])
+def test_a_fall_that_only_a_random_policy_meets_lengthens_the_sight(kind, discount, tmp_path):
+    def env():
+        return gym.wrappers.TimeLimit(kind(), 500)
+
+    options = {"recipe": "anchored", "steps": 10, "eval_episodes": 1}
+    run = tuned(small_agent(lean=0.5), None, tmp_path, env, **options)
+    assert agent_of(run)["discount"] == pytest.approx(discount)
+
+
+def test_the_kept_actor_is_the_average_that_trails_the_learning_one(tmp_path):
+    def last(name, **settings):
+        options = {"steps": 100, "recipe": "anchored", "settings": {"width": 16} | settings}
+        tuned(small_agent(lean=0.0), None, tmp_path / name, **options)
+        return advisor.load_checkpoint(tmp_path / name / "last.safetensors").actor.network
+
+    averaged, plain = last("averaged"), last("plain", average_actor=False)
+    assert torch.equal(averaged.weights["2.bias"], plain.target["2.bias"])
+    assert not torch.equal(averaged.weights["2.bias"], plain.weights["2.bias"])
+
+
+@pytest.mark.parametrize(
+    ("survey", "own", "inherits", "discount", "scale"),
+    [
+        (Survey(1000, 2.0, 4.0), {}, False, 0.995, 50 / 400),
+        (Survey(1000, 2.0, 4.0, delayed=False), {}, False, 0.98, 50 / 100),
+        (Survey(700, 1e-5, 1.0), {"discount": 0.999}, False, 0.999, 50),
+        (Survey(50), {}, False, 0.98, 1),
+        (Survey(1000, 2.0, 4.0), {"reward_scale": 3.0}, True, 0.995, 1.5),
+    ],
+)
+def test_discount_and_reward_scale(survey, own, inherits, discount, scale):
+    found = anchored_settings(survey, 3, AgentSettings(**own), inherits_critics=inherits)
+    assert (found.discount, found.reward_scale) == pytest.approx((discount, scale))
+
+
+@pytest.mark.parametrize(
+    ("score", "rate", "noise"),
+    [(-50, 0.01, 1), (10, 0.01, 1), (35, 10**-2.5, 1), (65, 0.001, 0.5), (200, 0.001, 0.25)],
+)
+def test_the_pace_falls_with_the_place_in_the_score_range(score, rate, noise):
+    pace = Pace(Level(score, 0, 100), PACED)
+    assert (pace.anchor_rate, pace.noise_share()) == pytest.approx((rate, noise))
+
+
+def test_the_pace_follows_progress_and_not_a_relapse():
+    pace = Pace(Level(10, 0, 100), PACED)
+    pace.note(60, round(1000 * np.log(2)))  # half way, to 35
+    pace.note(0, 5000)
+    assert pace.anchor_rate == pytest.approx(10**-2.5, rel=1e-3)
+
+
+def test_without_a_score_range_the_anchor_is_slow_and_the_noise_whole():
+    pace = Pace(None, PACED)
+    assert (pace.anchor_rate, pace.noise_share()) == (0.001, 1)
+
+
+@pytest.mark.parametrize(("top", "spread"), [(100, 0.25), (1, 0.1)])
+def test_a_policy_near_the_top_explores_with_less_noise(top, spread, tmp_path):
+    env = dial()
+    options = {"steps": 300, "eval_episodes": 1, "episodes": 2, "score_range": (-10, top)}
+    options |= {"recipe": "anchored", "settings": {"warmup_steps": 300, "noise_taper": 0.4}}
+    tuned(small_agent(lean=0.0), dial_data(-0.8), tmp_path, env, simulator=False, **options)
+    assert np.std(env.unwrapped.actions[20:320]) == pytest.approx(spread, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("returns", "kept"),
+    [
+        ([0] * 8 + [9, 10], [8, 9]),
+        ([0] + [8, 10] * 2 + [10] * 5, [2, 4, 5, 6, 7, 8, 9]),
+        ([0.1] * 3, [0, 1, 2]),
+        ([1000] + [10] * 99 + [0] * 200, list(range(100))),
+    ],
+)
+def test_best_episodes(returns, kept):
+    rewards = np.repeat(returns, 2) / 2
+    rows = Transitions(None, None, rewards, None, None, np.arange(len(rewards)) % 2 == 1)
+    assert np.flatnonzero(best_episodes(rows)).tolist() == [2 * e + i for e in kept for i in (0, 1)]
