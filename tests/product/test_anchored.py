@@ -10,12 +10,14 @@ import torch
 import advisor
 from advisor.tuning.tryouts import best_episodes
 from advisor_rl.data import Transitions
+from advisor_rl.networks import Mlp
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.anchoring import Level, Pace, Survey, anchored_settings
 from support.runs import DIAL, opened, outcome, play, sabotaged, sending
 from support.tasks import Dial, constant, dial, dial_data, small_agent
 
 SMALL = {"settings": {"width": 16, "batch_size": 32}, "compile": False}
+ACTOR, CRITIC = Mlp((5, 32, 32, 3)), Mlp((8, 256, 128, 1))
 PACED = AgentSettings(anchor_polyak=1e-3, noise_taper=0.25)
 
 
@@ -128,8 +130,11 @@ def test_the_kept_actor_is_the_average_that_trails_the_learning_one(tmp_path):
     ],
 )
 def test_discount_and_reward_scale(survey, own, inherits, discount, scale):
-    found = anchored_settings(survey, 3, AgentSettings(**own), inherits_critics=inherits)
+    found = anchored_settings(
+        survey, ACTOR, CRITIC, AgentSettings(**own), inherits_critics=inherits
+    )
     assert (found.discount, found.reward_scale) == pytest.approx((discount, scale))
+    assert (found.actor_lr, found.critic_lr) == pytest.approx((3e-4, 1e-3 / 4))
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from advisor_rl.networks import Mlp
 from advisor_rl.settings import AgentSettings
 
 _ANCHORED = AgentSettings(
     "td3",
     polyak=0.005,
     critic_polyak=0.03,
-    critic_lr=1e-3,
     actor_critics="mean",
     pessimism=0.5,
     return_steps=3,
@@ -26,6 +26,8 @@ _ANCHORED = AgentSettings(
     average_actor=True,
 )
 
+_ACTOR_LR, _CRITIC_LR, _NARROW = 3e-4, 1e-3, 64
+"""An Adam step moves a layer's output in proportion to its width, so wider ones get less."""
 _WEIGHT_PER_ACTION = 0.02
 """The more actions there are, the more of the critics' gradient is noise."""
 _SHORT_SIGHT, _USUAL_SIGHT, _LONG_SIGHT = 0.98, 0.99, 0.995
@@ -60,7 +62,7 @@ class Survey:
 
 
 def anchored_settings(
-    survey: Survey, actions: int, own: AgentSettings, *, inherits_critics: bool
+    survey: Survey, actor: Mlp, critic: Mlp, own: AgentSettings, *, inherits_critics: bool
 ) -> AgentSettings:
     """`own` are the checkpoint's settings."""
     # A short sight gives the cleaner gradient, wherever it is enough.
@@ -76,13 +78,19 @@ def anchored_settings(
         scale, shift = _TYPICAL_Q / typical if typical else 1.0, 0.0
     return replace(
         _ANCHORED,
+        actor_lr=_ACTOR_LR * _narrowness(actor),
+        critic_lr=_CRITIC_LR * _narrowness(critic),
         discount=discount,
         reward_scale=scale,
         reward_shift=shift,
-        anchor_weight=_WEIGHT_PER_ACTION * actions,
+        anchor_weight=_WEIGHT_PER_ACTION * actor.sizes[-1],
         # Where a policy can fall, the noise makes it fall in training before it would in use.
         noise_taper=1.0 if survey.delayed else _NOISE_TAPER,
     )
+
+
+def _narrowness(mlp: Mlp) -> float:
+    return _NARROW / max((_NARROW, *mlp.sizes[1:-1]))
 
 
 class Pace:

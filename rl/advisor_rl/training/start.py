@@ -92,7 +92,7 @@ def _anchored(start: Start, checkpoint: Checkpoint, recipe: Recipe, survey: Surv
     """Adam's moments and the targets were gathered under other losses, and are left behind."""
     actor, inherits = _deterministic(start.actor), start.critic is checkpoint.critic
     settings = anchored_settings(
-        survey, actor.action_width, checkpoint.settings, inherits_critics=inherits
+        survey, actor.network.mlp, start.critic.mlp, checkpoint.settings, inherits_critics=inherits
     )
     critic = Network(start.critic.mlp, start.critic.weights)
     return Start(actor, critic, settings, fit_critic=not recipe.restarts)
