@@ -43,13 +43,14 @@ def collect(
 
     With `stochastic`, a policy that has an action distribution samples from it.
     """
-    require_unused(Path(out))
+    folder = Path(os.path.expanduser(out))  # noqa: PTH111 (Path's own raises on "~data")
+    require_unused(folder)
     with open_setting(checkpoint, None, Options(env=env, episodes=episodes, **options)) as setting:
         setting = choose_reading(setting)
         task = setting.task
         policy = sampling_policy(setting) if stochastic else setting.policy()
         dataset = as_dataset(_play(setting, policy, Stream.COLLECTION), task, os.fspath(out))
-        dataset = write_dataset(dataset, task, Path(out))
+        dataset = write_dataset(dataset, task, folder)
         assumed = (
             f"The policy's {fact.name} is assumed: {fact.value} ({fact.source}). {fact.fix}"
             for fact in setting.checkpoint.unproved

@@ -69,6 +69,7 @@ class RunFolder:
 
     def __init__(self, path: Path, began: float | None = None) -> None:
         """`began` is the `time.perf_counter` from which the run's seconds count."""
+        path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on "~run")
         self.path, self._saves = path, Saves(path / _STATE)
         self._metrics = path / "metrics.jsonl"
         self._began = self._saved_at = time.perf_counter() if began is None else began

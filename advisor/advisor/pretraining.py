@@ -99,7 +99,12 @@ def pretrain(
         )
         asked = {"data": data, "env": env, **options, "steps": steps, "preset": preset}
         asked |= {"hidden": hidden, "critics": critics, "settings": settings, "compile": compile}
-        asked |= {"precision": None if precision == "auto" else precision, "out": out}
+        asked |= {
+            "precision": None if precision == "auto" else precision,
+            "save_every": None if save_every == SAVE_EVERY else save_every,
+            "tensorboard": tensorboard,
+            "out": out,
+        }
         records = {
             "files": provenance.fingerprints(data=data),
             "command": provenance.command(["pretrain", method], asked),

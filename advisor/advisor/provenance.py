@@ -9,7 +9,7 @@ import platform
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import asdict, fields, is_dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -102,7 +102,7 @@ def command(words: Sequence[Any], options: Mapping[str, Any]) -> str:
         unchanged = isinstance(value, str | int | float) and value == default
         if value is not None and not unchanged and name not in _CALLBACKS:
             typed += _option(name, value)
-    return shlex.join(typed if typed[:1] == ["advisor"] else ["advisor", *typed])
+    return shlex.join(["advisor", *typed])
 
 
 def _option(name: str, value: Any) -> Iterator[str]:
@@ -118,15 +118,23 @@ def _option(name: str, value: Any) -> Iterator[str]:
             yield from ("--key", f"{ours}={theirs}")
     elif name == "settings":
         for setting, each in value.items():
-            nested = each.items() if isinstance(each, Mapping) else [("", each)]
-            for part, leaf in nested:
-                yield from ("--set", f"{setting}.{part}".rstrip(".") + f"={json.dumps(leaf)}")
+            for assignment in _assignments(setting, each):
+                yield from ("--set", assignment)
     elif name == "score_range":
         yield from (flag, *map(_word, value))
     elif name in ("observation_keys", "hidden") and not isinstance(value, str):
         yield from (flag, ",".join(map(_word, value)))
     else:
         yield from (flag, _word(value))
+
+
+def _assignments(name: str, value: Any) -> list[str]:
+    """As `--set` takes them: one for a plain value, and a dotted one for each entry of a table."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = {part: leaf for part, leaf in asdict(value).items() if leaf is not None}
+    if isinstance(value, Mapping):
+        return [one for part, leaf in value.items() for one in _assignments(f"{name}.{part}", leaf)]
+    return [f"{name}={json.dumps(value, default=_as_json)}"]
 
 
 def _word(value: Any) -> str:

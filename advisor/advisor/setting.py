@@ -59,7 +59,7 @@ def open_setting(checkpoint: Any, data: Any, options: Options) -> Iterator[Setti
     with open_recorded_task(loaded.env, dataset, options) as task:
         task = replace(task, layout=_layout(loaded.layout, loaded.name, dataset, task, options))
         if dataset is not None:
-            dataset = _fitted(dataset, task)
+            dataset = _fitted(dataset, task, for_verdict=True)
         yield Setting(checkpoints.bind(loaded, task, dataset), dataset, task, options)
 
 
@@ -69,7 +69,7 @@ def open_data_task(dataset: Dataset, options: Options) -> Iterator[tuple[Dataset
     with open_recorded_task(None, dataset, options) as task:
         logged = dataset.layout if set(dataset.layout.parts) < set(task.layout.parts) else None
         task = replace(task, layout=_layout(logged, dataset.name, dataset, task, options))
-        yield _fitted(dataset, task), task
+        yield _fitted(dataset, task, for_verdict=False), task
 
 
 @contextmanager
@@ -125,7 +125,7 @@ def _layout(
     return task.layout
 
 
-def _fitted(dataset: Dataset, task: Task) -> Dataset:
+def _fitted(dataset: Dataset, task: Task, *, for_verdict: bool) -> Dataset:
     logged, taken = dataset.actions.shape[1], len(task.low)
     if logged != taken:
         raise InputError(
@@ -135,8 +135,9 @@ def _fitted(dataset: Dataset, task: Task) -> Dataset:
     try:
         return dataset.arranged(task.layout, task.horizon)
     except InputError as error:
-        # A matching environment would not help such data, so that is what to say first.
-        if fatal := [each for each in comparability.dataset_findings(dataset) if each.fatal]:
+        # A matching environment would not get such data a verdict, so that is what to say first.
+        findings = comparability.dataset_findings(dataset) if for_verdict else ()
+        if fatal := [each for each in findings if each.fatal]:
             raise NoVerdictError(f"{fatal[0].refusal()} {error}") from error
         if dataset.env is None:
             raise

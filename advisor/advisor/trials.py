@@ -66,7 +66,7 @@ class _Layout:
 def holds_returns(path: str | os.PathLike[str]) -> bool:
     """Whether this is a text table for `read_returns`, not a dataset or a log of single steps."""
     try:
-        head = read_head(path)
+        head = read_head(os.path.expanduser(path))  # noqa: PTH111
         if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             return True  # so that `read_returns` says how to save it
         lines = _lines(head)[:HEADER_LINES]
@@ -84,7 +84,7 @@ def read_returns(
 
     `column` names the column to read. `option` is how the user gives it, for messages.
     """
-    read_head(path)
+    read_head(path := os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on "~a.csv")
     with parsing(path, "a table"):
         try:
             if Path(path).stat().st_size > MAX_BYTES:

@@ -216,6 +216,21 @@ def test_bad_input_is_named_and_leaves_no_folder(run, tmp_path, method, changes,
     assert not any(tmp_path.iterdir())
 
 
+def test_the_recorded_command_has_the_options_that_were_changed(run):
+    def recorded(**options):
+        folder = run("bc", scattered(), **options).folder
+        return json.loads((folder / "settings.json").read_text())["command"]
+
+    assert "--save-every 5 --tensorboard" in recorded(save_every=5, tensorboard=True)
+    plain = recorded()
+    assert not any(name in plain for name in ("--save-every", "--tensorboard", "--precision"))
+
+
+def test_data_without_rewards_is_cloned_though_its_environment_does_not_fit(run):
+    data = replace(advisor.load_dataset(scattered()), rewards=None, env=EnvRecord("Pendulum-v1"))
+    assert any("environment is left out" in note for note in run("bc", data).notes)
+
+
 def test_the_command(tmp_path):
     np.savez(tmp_path / "data.npz", **scattered())
 

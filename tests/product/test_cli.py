@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import advisor
 from advisor.cli import app
+from advisor.recipes import find_recipe
 from advisor_rl.checkpoints import save_checkpoint
 from advisor_rl.training.learner import Learner
 from support.tasks import dial_data, small_agent
@@ -132,7 +133,47 @@ def test_trials_from_a_spreadsheet_are_diagnosed(tmp_path):
     line = "diagnose --returns trials.csv --data data.npz --score-range -10 10"
     found = json.loads(run(f"{line} --json").stdout)
     assert (found["regime"], found["policy"]["mean"]) == ("inferior", -5)
-    assert "--recipe replay" in run(line).stdout
+    assert "--recipe anchored-replay" in run(line).stdout
+
+
+def test_a_tilde_that_no_shell_has_seen_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "trials.csv").write_text("return\n4\n5\n")
+    for line in (
+        "diagnose --returns=~/trials.csv --data=~/trials.csv --margin 1",
+        "collect pendulum.safetensors --env Pendulum-v1 --horizon 5 --episodes 1 --out=~/played",
+        "pretrain bc --data data.npz --hidden 4 --steps 1 --out=~/cloned",
+    ):
+        assert run(line).exit_code == 0
+    assert (tmp_path / "played").is_dir() and (tmp_path / "cloned").is_dir()
+    assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize(
+    ("filed", "typed", "chosen"),
+    [
+        ('recipe = "warmup"', "--auto", "auto"),
+        ('auto = false\nrecipe = "warmup"', "--auto", "auto"),
+        ("auto = true", "--recipe replay", "replay"),
+        ('recipe = "warmup"', "--auto --recipe replay", None),
+        ('auto = true\nrecipe = "warmup"', "", None),
+    ],
+)
+def test_a_typed_recipe_wins_over_the_files(filed, typed, chosen, tmp_path, monkeypatch):
+    def refuse(*inputs, recipe, **options):
+        raise advisor.InputError(f"chose {recipe}")
+
+    monkeypatch.setattr("advisor.finetuning.finetune", refuse)
+    (tmp_path / "run.toml").write_text(filed)
+    shown = run(f"finetune agent.safetensors --config run.toml --out run {typed}").stderr
+    assert (f"chose {chosen}" if chosen else "either --auto or --recipe") in shown
+
+
+def test_the_help_names_every_recipe():
+    with pytest.raises(advisor.InputError) as refusal:
+        find_recipe("unknown", steps=1)
+    names = str(refusal.value).split("one of ")[1].split(", or")[0]
+    assert names.replace(" ", "") in "".join(run("finetune --help").stdout.split())
 
 
 def test_inspect_tells_data_from_checkpoints():

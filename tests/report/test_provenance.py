@@ -58,6 +58,14 @@ def test_a_command_leaves_out_defaults_and_names_objects():
     )
 
 
+def test_a_command_spells_out_settings_that_are_objects():
+    settings = {"reset": advisor.Reset(at=5), "actor_lr": np.float32(0.5)}
+    assert provenance.command(["finetune"], {"settings": settings}) == (
+        """advisor finetune --set 'reset.kind="full"' --set reset.at=5 --set reset.layers=1 """
+        "--set reset.keep=0.8 --set reset.threshold=0.025 --set actor_lr=0.5"
+    )
+
+
 def test_the_command_repeats_the_diagnosis_and_json_restores_it():
     shutil.copy(FORMAT_1 / "checkpoint.safetensors", "my policy's.safetensors")
     advisor.collect(demo.gentle, demo.ENV, episodes=4, out="data", horizon=20)

@@ -89,6 +89,11 @@ def test_a_run_shows_what_its_folder_records(tmp_path):
     assert not {"Seconds", "Size", "Step"} & set(page.images)
 
 
+def test_a_run_that_its_control_loop_stopped_says_so(tmp_path):
+    folder = stored_run(tmp_path / "run", summary={"stopped": "caller"})
+    assert "at the request of the control loop" in Page(advisor.write_report(folder)).text
+
+
 def test_an_interrupted_run_shows_what_it_has(tmp_path):
     folder = stored_run(tmp_path / "run")
     (folder / "summary.json").unlink()

@@ -1,5 +1,6 @@
 """What `advisor demo` shows."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from advisor.progress import Progress
 
 def run(out: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix="advisor-demo-") as scratch:
-        _tour(out or Path(scratch))
+        _tour(Path(os.path.expanduser(out or scratch)))  # noqa: PTH111 (as for a run's folder)
     if out is None:
         terminal.show("\nThese files are now deleted. To keep them: advisor demo --out DIR")
 

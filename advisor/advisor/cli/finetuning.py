@@ -42,7 +42,8 @@ def finetune(
     recipe: Annotated[
         str | None,
         Option(
-            help="minimal, warmup, regularized, replay, replay-reset, mixed, wsrl, rlpd or a TOML."
+            help="minimal, warmup, regularized, replay, replay-reset, mixed, anchored, "
+            "anchored-replay, wsrl, rlpd or a TOML file."
         ),
     ] = None,
     dry_run: Annotated[
@@ -50,9 +51,11 @@ def finetune(
     ] = False,
     changes: Changes = None,
     config: Config = None,
-    update_ratio: Annotated[int | None, Option(help="Critic updates a step. Default: 1.")] = None,
+    update_ratio: Annotated[
+        int | None, Option(help="Critic updates a step. Default: the recipe's.")
+    ] = None,
     critics: Annotated[
-        int | None, Option(help="The ensemble's size. Default: the checkpoint's.")
+        int | None, Option(help="The ensemble's size. Default: the recipe's or checkpoint's.")
     ] = None,
     eval_every: Annotated[int | None, Option(help="Steps between evaluations.")] = None,
     eval_episodes: Annotated[int | None, Option(help="Episodes in each evaluation.")] = None,
@@ -111,9 +114,9 @@ def resume(
 
 def _recipe(context: Context, auto: bool, recipe: str | None) -> str:
     """Where one of the two comes from the --config file, the other wins."""
-    filed = context.default_map or {}
-    if auto and recipe is not None and ("auto" in filed) != ("recipe" in filed):
-        return recipe if "auto" in filed else "auto"
+    auto_from, recipe_from = map(context.get_parameter_source, ("auto", "recipe"))
+    if auto and recipe is not None and auto_from and auto_from != recipe_from:
+        return "auto" if auto_from.name == "COMMANDLINE" else recipe
     if auto == (recipe is not None):
         raise InputError("Give either --auto or --recipe NAME.")
     return "auto" if recipe is None else recipe
@@ -129,5 +132,7 @@ def _show(result: "Run | Forecast | Pretrained", as_json: bool) -> None:
     else:
         if result.diagnosis is not None:
             terminal.show(diagnosis_view.full(result.diagnosis), "")
-        is_run = isinstance(result, advisor.Run)
-        terminal.show(run_view.summary(result) if is_run else run_view.forecast(result))  # type: ignore[arg-type]
+        if isinstance(result, advisor.Run):
+            terminal.show(run_view.summary(result))
+        else:
+            terminal.show(run_view.forecast(result))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 import advisor
+from advisor.cli.arguments import AsJson
 from advisor.cli.configuration import Changes, Config, settings_of
 from advisor.cli.parameters import DataOptions, EnvOptions, RunOptions, for_library, sharing
 from advisor_rl.errors import InputError
@@ -34,7 +35,7 @@ def pretrain(
     observation_keys: Annotated[
         str | None, Option(metavar="A,B", help="The parts of the observation, in order.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Train a first policy from a dataset alone."""

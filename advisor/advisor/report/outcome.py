@@ -15,6 +15,7 @@ _DELIVERED = {"last": "the last policy", "best": "the best policy on the curve"}
 _STOPS = {
     "floor": "because the return fell below the floor",
     "callback": "at the request of a callback",
+    "caller": "at the request of the control loop",
 }
 
 
