@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from advisor.collecting import collect as collect
     from advisor.collecting import rollout_returns as rollout_returns
     from advisor.diagnosing import diagnose as diagnose
+    from advisor.diagnosing_trials import diagnose_returns as diagnose_returns
     from advisor.diagnosis import Diagnosis as Diagnosis
-    from advisor.diagnosis import diagnose_returns as diagnose_returns
     from advisor.exporting import export as export
     from advisor.finetuning import finetune as finetune
     from advisor.forecasting import Forecast as Forecast
@@ -49,7 +49,8 @@ __version__ = "0.2.0"
 _HOMES = {
     "advisor.collecting": ["collect", "rollout_returns"],
     "advisor.diagnosing": ["diagnose"],
-    "advisor.diagnosis": ["Diagnosis", "diagnose_returns"],
+    "advisor.diagnosing_trials": ["diagnose_returns"],
+    "advisor.diagnosis": ["Diagnosis"],
     "advisor.exporting": ["export"],
     "advisor.finetuning": ["finetune"],
     "advisor.offline_run": ["Pretrained"],

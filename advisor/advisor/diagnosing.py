@@ -160,7 +160,7 @@ class Examination:
         self, comparison: Comparison, audited: Sequence[Finding], rule: MarginRule
     ) -> Sequence[Finding]:
         """The findings, with their biases of the raw return restated for the metric."""
-        if self._proxy and self._scored and comparison.basis:
+        if self._proxy and self._scored:
             seen = np.append(comparison.returns, returns_of(self.episodes))
             raw = (*comparison.basis.findings, *audited)
             converted = measuring.in_proxy_units(raw, seen, rule.score_range.span)

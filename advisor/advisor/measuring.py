@@ -90,7 +90,7 @@ def _mean_q_values(setting: Setting, comparison: Comparison | None) -> tuple[np.
     dataset, task, policy = setting.dataset, setting.task, setting.policy()
     assert dataset is not None
     counted = dataset.lengths
-    if comparison and comparison.basis:
+    if comparison:
         counted = np.zeros_like(counted)
         counted[comparison.basis.scored.episodes] = comparison.basis.scored.lengths
     owners = np.repeat(np.arange(len(counted)), dataset.lengths)
@@ -137,7 +137,6 @@ class Proxy:
     def rescored(self, comparison: Comparison) -> Comparison:
         """Its findings are those of the scoring alone, in the proxy's units."""
         task, basis = comparison.task, comparison.basis
-        assert basis is not None
         dataset = self._labelled(comparison.dataset, task)
         return scored_comparison(
             task, dataset, [], replayed=basis.replayed, random_starts=basis.random_starts

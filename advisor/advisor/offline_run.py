@@ -57,6 +57,8 @@ class Pretrained:
 
 
 class Schooling(NamedTuple):
+    """A pretraining's plan. Saves hold it by position, so the fields keep their order."""
+
     method: str
     preset: str
     steps: int

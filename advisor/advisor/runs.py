@@ -45,7 +45,7 @@ class Run:
     evaluation_steps: int
     """Steps of the environment beyond `steps`: diagnosis and evaluations."""
     stopped: str | None = None
-    """Why it ended early: "floor", "callback" or "caller"."""
+    """Why it ended early: "floor", "callback" (`stop_when`) or "caller" (`Tuner.stop`)."""
     compiled: bool
     seconds: float
     notes: tuple[str, ...]

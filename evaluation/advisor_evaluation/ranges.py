@@ -16,7 +16,7 @@ class ScoreRange:
     """The returns of a useless and of an expert policy.
 
     `source` says in words where they came from. `known` is true if they were given or looked up,
-    and false if `high` is merely the best episode seen.
+    and false if they were estimated, as when `high` is merely the best episode seen.
     """
 
     low: float

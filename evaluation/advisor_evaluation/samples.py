@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# Far beyond any return, and small enough that the fourth powers in Welch's formula stay finite.
+# Far beyond any return, and small enough that sums of squares stay finite.
 LARGEST_RETURN = 1e50
 
 

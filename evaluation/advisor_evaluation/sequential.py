@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from advisor_evaluation.samples import as_returns
-from advisor_evaluation.verdicts import Comparison, MarginRule, Verdict
+from advisor_evaluation.verdicts import Look, MarginRule, Verdict
 
 MOST_LOOKS = 1000
 
@@ -39,7 +39,7 @@ def compare_sequentially(
         if len(drawn) != wanted:
             raise ValueError(f"draw({wanted}) gave {len(drawn)} returns. It must give {wanted}.")
         policy = np.concatenate([policy, drawn])
-        look = Comparison.of(policy, dataset, rule, level=level, exact_dataset=exact_dataset)
+        look = Look.of(policy, dataset, rule, level=level, exact_dataset=exact_dataset)
         settled = look.is_decided() and not look.gains_from(max_episodes - len(policy))
         if settled and not (fragile and fragile(look.verdict())):
             break

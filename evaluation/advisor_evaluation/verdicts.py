@@ -83,8 +83,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One look at two samples."""
+class Look:
+    """Both samples as they stand at one look of a test. A fixed sample has only one."""
 
     policy: Evidence
     dataset: Evidence
@@ -106,8 +106,9 @@ class Comparison:
         logged = as_returns(dataset, "dataset's returns")
         low = float(min(rule.score_range.low, rollouts.min(), logged.min()))
         high = float(max(rule.score_range.high, rollouts.max(), logged.max()))
+        single = not level
         return cls(
-            Evidence(Sample.of(rollouts), exact_policy, low, high, level or rule.alpha, not level),
+            Evidence(Sample.of(rollouts), exact_policy, low, high, level or rule.alpha, single),
             # The dataset is the same at every look, so it is in effect looked at once.
             Evidence(Sample.of(logged), exact_dataset, low, high, rule.alpha, single_look=True),
             rule,
@@ -200,6 +201,6 @@ def compare(
     `exact_*` says that a side's mean has no sampling error, as when policy and environment are
     deterministic or the user gave the value.
     """
-    return Comparison.of(
+    return Look.of(
         policy, dataset, rule, exact_policy=exact_policy, exact_dataset=exact_dataset
     ).verdict()

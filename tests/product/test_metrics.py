@@ -84,7 +84,7 @@ def test_the_clone_is_played_in_place_of_the_logged_return():
     assert (found.regime, found.recommendation.recipe) == ("inferior", "anchored-replay")
 
 
-def test_the_proxy_scores_both_sides_and_never_resets():
+def test_the_proxy_scores_both_sides():
     plain = advisor.diagnose(constant(1.0), data(0.3), dial, simulator=True, **RANGE)
     found = by_effort(constant(1.0), data(0.3), simulator=True)
     assert (plain.metric, plain.regime) == ("return", "superior")

@@ -30,19 +30,18 @@ def audit(
     """
     findings, exact = check_repeatability(comparison, episodes, policy)
     refined = refine(comparison, episodes)
-    if refined.basis is not None:
-        findings += _unapplied(comparison, refined)
-        findings += starts.compare_starts(refined, episodes, seed)
-        findings += starts.compare_goals(refined, episodes)
-        findings += outlasting(refined, episodes)
-        findings += rewards.compare_success(refined, episodes)
-        if not refined.basis.replayed:
-            findings += known_changes(refined)
-            findings += (
-                rewards.running_totals(refined, episodes)
-                or rewards.sparse_levels(refined, episodes)
-                or rewards.compare_like_steps(refined, episodes)
-            )
+    findings += _unapplied(comparison, refined)
+    findings += starts.compare_starts(refined, episodes, seed)
+    findings += starts.compare_goals(refined, episodes)
+    findings += outlasting(refined, episodes)
+    findings += rewards.compare_success(refined, episodes)
+    if not refined.basis.replayed:
+        findings += known_changes(refined)
+        findings += (
+            rewards.running_totals(refined, episodes)
+            or rewards.sparse_levels(refined, episodes)
+            or rewards.compare_like_steps(refined, episodes)
+        )
     refuse_unbounded(findings)
     return Audit(tuple(findings), exact)
 

@@ -21,8 +21,9 @@ class Basis:
     findings: tuple[Finding, ...]
     """Those that a new scoring leaves standing."""
     replayed: bool
-    """Whether a simulator has confirmed the rewards and the terminals."""
+    """Whether the rewards and the terminals were compared with a simulator's."""
     random_starts: bool
+    """Whether the environment never begins two episodes alike."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,7 @@ class Comparison:
     returns: np.ndarray
     """J(π_D)'s sample."""
     findings: tuple[Finding, ...]
-    basis: Basis | None = None
-    """None where the returns did not come from the dataset."""
+    basis: Basis
 
 
 def reconcile(task: Task, dataset: Dataset, *, seed: int) -> Comparison:
@@ -107,7 +107,11 @@ def _with_horizon(task: Task, dataset: Dataset) -> tuple[Task, list[Finding]]:
 
 
 def _replay(task: Task, dataset: Dataset, seed: int) -> tuple[Dataset, set[str], list[Finding]]:
-    """The dataset as corrected by replay, what was compared, and what differs."""
+    """The dataset as corrected by replay, what replay has covered, and what differs.
+
+    It covers "rewards" if any step was replayed, "physics" if the next states agree, and
+    "every end" if each sampled step on which an episode ends early was replayed.
+    """
     replay = open_replay(task, seed)
     if replay is None:
         return dataset, set(), []

@@ -28,8 +28,7 @@ _GOAL_RULES = ("reset_target", "maze_map")
 
 
 def recorded_horizon(dataset: Dataset) -> int | None:
-    horizon = dataset.env and dataset.env.horizon
-    return horizon if horizon and horizon < NO_LIMIT else None
+    return _time_limit(dataset.env) if dataset.env else None
 
 
 def environment_of(dataset: Dataset) -> EnvRecord | None:
@@ -60,8 +59,7 @@ def environment_of(dataset: Dataset) -> EnvRecord | None:
                 f"{dataset.name} sets {_shown({key: value})} for {record.id}, which may load a "
                 f"file or code. If you trust it, pass --env {record.id} with --env-kwargs."
             )
-    horizon = record.horizon if record.horizon and record.horizon < NO_LIMIT else None
-    return replace(record, kwargs=kwargs, horizon=horizon, wrappers=())
+    return replace(record, kwargs=kwargs, horizon=_time_limit(record), wrappers=())
 
 
 def two_environments(dataset: Dataset) -> list[Finding]:
@@ -101,9 +99,8 @@ def differences(record: EnvRecord, task: Task) -> dict[str, tuple[Any, Any]]:
 
 def same_task(record: EnvRecord, task: Task) -> bool:
     """Whether the task is the recorded one, in this or another version."""
-    name = _name(task.spec.id if task.spec else record.id)
     return (
-        _name(record.id).lower().split("-")[0] == name.lower().split("-")[0]
+        (task.spec is None or _family(record.id) == _family(task.spec.id))
         and (record.horizon or task.horizon) == task.horizon
         and not differences(record, task)
     )
@@ -112,7 +109,7 @@ def same_task(record: EnvRecord, task: Task) -> bool:
 def other_environment(dataset: Dataset, task: Task, replayed: set[str]) -> list[Finding]:
     """Recorded differences. They block unless replay has measured their effect.
 
-    `replayed` holds "rewards" if they were compared step by step, and "physics" if they agree.
+    `replayed` holds "rewards" if they were compared step by step, and "physics" if that agrees.
     """
     record = dataset.env
     if record is None:
@@ -141,8 +138,13 @@ def other_environment(dataset: Dataset, task: Task, replayed: set[str]) -> list[
     return findings
 
 
-def _name(env_id: str) -> str:
-    return re.sub(r"^.*/|-v\d+$", "", env_id)
+def _time_limit(record: EnvRecord) -> int | None:
+    return record.horizon if record.horizon and record.horizon < NO_LIMIT else None
+
+
+def _family(env_id: str) -> str:
+    """Both "Hopper-v5" and D4RL's "hopper-medium-v2" give "hopper"."""
+    return env_id.rpartition("/")[2].partition("-")[0].lower()
 
 
 def _wrappers(record: EnvRecord) -> list[str]:

@@ -51,7 +51,6 @@ def compare_like_steps(comparison: Comparison, episodes: Sequence[Episode]) -> l
     of one side's own episodes, which noise and unobserved state also cause.
     """
     task, dataset = comparison.task, comparison.dataset
-    assert comparison.basis is not None
     if not holds_states(dataset):
         return []
     logged, played = _steps(dataset, 0), _steps(as_dataset(episodes[:20], task), dataset.steps)
@@ -103,11 +102,8 @@ def compare_like_steps(comparison: Comparison, episodes: Sequence[Episode]) -> l
 def running_totals(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
     """One side pays for each subtask once, and the other on every step after it."""
     task, dataset = comparison.task, comparison.dataset
-    assert comparison.basis is not None and dataset.rewards is not None
-    scored = comparison.basis.scored
-    picks = spread(len(scored.episodes), 200)
-    spans = zip(dataset.offsets[scored.episodes[picks]], scored.lengths[picks], strict=True)
-    logged = [dataset.rewards[start : start + length] for start, length in spans]
+    assert dataset.rewards is not None
+    logged = [dataset.rewards[rows] for rows in comparison.basis.scored.rows(dataset, 200)]
     played = [episode.rewards for episode in episodes]
     if _is_tally(logged) and _is_pulsed(played):
         shift = np.mean([r.max() - r.sum() for r in logged])
@@ -129,7 +125,7 @@ def running_totals(comparison: Comparison, episodes: Sequence[Episode]) -> list[
 def sparse_levels(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
     """A reward of two levels on both sides, but not the same two, as -1 and 0 for 0 and 1."""
     task, dataset = comparison.task, comparison.dataset
-    assert comparison.basis is not None and dataset.rewards is not None
+    assert dataset.rewards is not None
     logged = np.array([dataset.rewards.min(), dataset.rewards.max()])
     paid = np.unique(np.concatenate([episode.rewards for episode in episodes]))
     if len(paid) != 2 or not np.ptp(logged) or not np.isin(dataset.rewards, logged).all():
@@ -186,7 +182,6 @@ def _outcomes(
     comparison: Comparison, episodes: Sequence[Episode]
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Success by episode in the data and in the rollouts. A terminal can stand in for it."""
-    assert comparison.basis is not None
     dataset, scored = comparison.dataset, comparison.basis.scored
     early = scored.stopped & (scored.lengths < comparison.task.horizon)
     ended = np.array([episode.terminated for episode in episodes])

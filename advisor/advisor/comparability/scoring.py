@@ -24,6 +24,12 @@ class Scored:
     """The last step that counts is a terminal."""
     findings: tuple[Finding, ...]
 
+    def rows(self, dataset: Dataset, most: int) -> list[slice]:
+        """The rows that count, for up to `most` evenly spaced episodes."""
+        picks = spread(len(self.episodes), most)
+        starts = dataset.offsets[self.episodes[picks]]
+        return list(map(slice, starts, starts + self.lengths[picks]))
+
 
 def steps_to_terminal(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Each episode's length up to its first terminal, and whether it has one."""

@@ -20,7 +20,7 @@ def refine(comparison: Comparison, episodes: Sequence[Episode]) -> Comparison:
     rollouts stay valid, so the verdict can be drawn from them and the new returns.
     """
     basis, task, dataset = comparison.basis, comparison.task, comparison.dataset
-    if basis is None or not episodes:
+    if not episodes:
         return comparison
     learned = []
     cut = {len(e.rewards) for e in episodes if not e.terminated}
@@ -47,7 +47,6 @@ def refine(comparison: Comparison, episodes: Sequence[Episode]) -> Comparison:
 def outlasting(comparison: Comparison, episodes: Sequence[Episode]) -> list[Finding]:
     """Rollouts that go on long after a time limit, stored as a terminal, ended the logged ones."""
     dataset, task = comparison.dataset, comparison.task
-    assert comparison.basis is not None
     logged = int(comparison.basis.scored.lengths.max())
     if task.horizon_source == "none":
         longer = [e for e in episodes if len(e.rewards) == task.horizon]

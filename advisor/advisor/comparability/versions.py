@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from advisor.comparability.comparison import Comparison
-from advisor.comparability.continuity import spread
 from advisor.comparability.findings import Finding
 from advisor.comparability.replaying import REWARD_FIX
 
@@ -22,12 +21,9 @@ def known_changes(comparison: Comparison) -> list[Finding]:
     offset = _PALM_TO_OBJECT.get(task.spec.id) if task.spec else None
     if offset is None or task.spec.kwargs.get("reward_type") != "dense":
         return []
-    assert comparison.basis is not None
-    scored = comparison.basis.scored
-    picks = spread(len(scored.episodes), 100)
-    spans = zip(dataset.offsets[scored.episodes[picks]], scored.lengths[picks], strict=True)
-    steps = np.concatenate([dataset.observations[start : start + n] for start, n in spans])
-    bias = 0.2 * np.nansum(np.linalg.norm(offset(steps), axis=1)) / len(picks)
+    episodes = comparison.basis.scored.rows(dataset, 100)
+    steps = np.concatenate([dataset.observations[rows] for rows in episodes])
+    bias = 0.2 * np.nansum(np.linalg.norm(offset(steps), axis=1)) / len(episodes)
     message = (
         f"{task.spec.id} rewards the hand's distance from the object, which the original task "
         f"penalises. If {dataset.name} comes from that one, it would score {bias:.3g} more here."

@@ -55,24 +55,18 @@ def write_page(path: Path, render: Callable[[], str]) -> Path:
 
 def require_free(path: Path) -> None:
     """Refuse a path that holds anything but an earlier report or an empty file."""
-    with _writing(path):
+    try:
         if path.is_file():
             with path.open("rb") as stream:
                 head = stream.read(512)
             if not head or _MARK in head:
                 return
-        if os.path.lexists(path):
-            raise InputError(f"{path} exists and is not a report. Give the report a new file name.")
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
     except OSError as error:
         raise InputError(
             f"{path} cannot be written ({error.strerror}). Give the report another file name."
         ) from error
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists and is not a report. Give the report a new file name.")
 
 
 @contextmanager
