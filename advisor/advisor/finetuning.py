@@ -87,8 +87,9 @@ def prepared(
             )
         examination = Examination(choose_reading(setting))
         diagnosis, notes = _diagnosis(examination, required=training.auto)
-        # A dry run has no curve to begin, so it plays only what a distillation needs.
-        if not examination.episodes and (not rehearsal or setting.checkpoint.actor is None):
+        # A dry run has no curve to begin, so it moves a robot only for a distillation.
+        idle = rehearsal and not setting.task.simulator and setting.checkpoint.actor is not None
+        if not examination.episodes and not idle:
             examination.play(training.episodes_for(setting.task))
         played = examination.episodes
         yield Preparation(

@@ -1,6 +1,7 @@
 """A dry run: what `finetune` would do, why, and about how long it would take."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,9 @@ from advisor.tuning.driving import play
 from advisor.tuning.plan import CLOSING_EVALUATIONS, Training
 from advisor.tuning.preparing import Preparation
 from advisor_rl.data import Transitions
+from advisor_rl.offline.cloning import Cloner
 from advisor_rl.rollouts import Stream
+from advisor_rl.training.learner import Learner
 
 _TIMED_SECONDS = 1.0
 _TIMED_STEPS = 200
@@ -56,31 +59,56 @@ def forecast(checkpoint: Any, data: Any = None, env: Any = None, **options: Any)
         plan, diagnosis = preparation.origin.plan, preparation.diagnosis
         preparation.setting.options.on_progress(Progress("Timing"))
         evaluations = plan.steps // plan.eval_every + CLOSING_EVALUATIONS
+        if preparation.tryouts:  # a clone that wins also gets a point on the curve
+            evaluations += preparation.tryouts.evaluations + 1
         evaluation_steps = evaluations * plan.eval_episodes * preparation.origin.horizon
         if plan.budget is not None:
             evaluation_steps = min(evaluation_steps, plan.budget)
         reason = diagnosis.recommendation.reason if diagnosis and training.auto else "You chose it."
-        untimed = ["The estimate leaves out generating the rows."] * (
-            plan.recipe.replay == "generated"
-        )
         return Forecast(
             diagnosis=diagnosis,
             recipe=plan.recipe.name,
             reason=reason,
             settings=preparation.settings(),
             environment_seconds=_environment_seconds(preparation, evaluations),
-            learning_seconds=_update_seconds(preparation) * preparation.learner.planned_updates,
+            learning_seconds=_tuning_seconds(preparation) + _cloning_seconds(preparation),
             evaluation_steps=evaluation_steps,
-            notes=(*preparation.notes, *untimed),
+            notes=(*preparation.notes, *_caveats(preparation)),
         )
 
 
-def _update_seconds(preparation: Preparation) -> float:
-    """For each of the critics' updates, on one blank step."""
+def _caveats(preparation: Preparation) -> Iterator[str]:
+    recipe = preparation.origin.plan.recipe
+    if recipe.replay == "generated":
+        yield "The estimate leaves out generating the rows."
+    if preparation.tryouts:
+        yield (
+            "The run first clones the data, which the estimate includes. If a clone plays better "
+            f"than the policy, it goes on with new networks of 2 x {recipe.width} units, and with "
+            "learning rates and a reward scale to suit them."
+        )
+    if recipe.anchored and not preparation.played:
+        yield "The reward scale of new critics will also go by the policy's first episodes."
+
+
+def _tuning_seconds(preparation: Preparation) -> float:
+    """From updates on one blank step."""
     learner, origin = preparation.learner, preparation.origin
     states, actions = (np.zeros((origin.slots, n)) for n in (origin.layout.width, origin.low.size))
     flags = np.zeros(origin.slots, bool)
     learner.observe(Transitions(states, actions, np.zeros(origin.slots), states, flags, flags))
+    return _update_seconds(learner) * learner.planned_updates / learner.recipe.update_ratio
+
+
+def _cloning_seconds(preparation: Preparation) -> float:
+    if (tryouts := preparation.tryouts) is None:
+        return 0.0
+    updates = len(tryouts.selections) * tryouts.plan.recipe.clone_updates
+    return _update_seconds(tryouts.cloner(slice(None))) * updates
+
+
+def _update_seconds(learner: Cloner | Learner) -> float:
+    """Timed in pairs, as TD3's actor may move on every second update only."""
     for _ in range(2):
         learner.update()
     began, made = time.perf_counter(), 0
@@ -88,7 +116,7 @@ def _update_seconds(preparation: Preparation) -> float:
         learner.update()
         made += 1
     learner.metrics()  # waits for the device
-    return (time.perf_counter() - began) / (made * learner.recipe.update_ratio)
+    return (time.perf_counter() - began) / made
 
 
 def _environment_seconds(preparation: Preparation, evaluations: int) -> float | None:

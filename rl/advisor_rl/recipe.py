@@ -69,7 +69,7 @@ class Recipe:
     regularize: bool = False
     """Keep the offline method's term: Cal-QL's on SAC, ReBRAC's on TD3."""
     kl_weight: float = 0.0
-    """The pull toward π0 against Q / |Q|: their KL for SAC, their squared distance for TD3."""
+    """The pull toward the first actor against Q / |Q|: KL for SAC, squared distance for TD3."""
     lr_warmup_steps: int = 0
     """The steps of learning over which both learning rates rise from zero."""
     anchored: bool = False
@@ -128,6 +128,9 @@ class Recipe:
                 f"width must be from 1 to {MAX_WIDTH}": not 1 <= self.width <= MAX_WIDTH,
                 "a reset at the start without replay would discard both the policy and the data": (
                     self.restarts and self.replay == "none"
+                ),
+                "an anchored recipe goes on as TD3, so for SAC name another, such as warmup": (
+                    self.anchored and self.agent.get("algorithm") == "sac"
                 ),
                 "a KL term holds on to the policy that a full reset discards": (
                     full_reset and self.kl_weight > 0

@@ -1,6 +1,7 @@
 """The two recipes that `auto` runs: their start, their settings and their pace."""
 
 import json
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 import torch
 
 import advisor
+from advisor import forecasting
+from advisor.finetuning import prepared
+from advisor.tuning.plan import Training
 from advisor.tuning.tryouts import best_episodes
-from advisor_rl.data import Transitions
 from advisor_rl.networks import Mlp
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.anchoring import Level, Pace, Survey, anchored_settings
@@ -177,6 +180,110 @@ def test_a_policy_near_the_top_explores_with_less_noise(top, spread, tmp_path):
     ],
 )
 def test_best_episodes(returns, kept):
-    rewards = np.repeat(returns, 2) / 2
-    rows = Transitions(None, None, rewards, None, None, np.arange(len(rewards)) % 2 == 1)
-    assert np.flatnonzero(best_episodes(rows)).tolist() == [2 * e + i for e in kept for i in (0, 1)]
+    rewards, episodes = np.repeat(returns, 2) / 2, np.arange(2 * len(returns)) // 2
+    best = best_episodes(rewards, episodes, np.ones(len(returns), bool))
+    assert np.flatnonzero(best).tolist() == [2 * e + i for e in kept for i in (0, 1)]
+
+
+def foreseen(policy, data, env=dial, **options):
+    return advisor.forecast(policy, data, env, **DIAL | SMALL | options)
+
+
+def test_a_roomy_budget_pays_for_tryouts_however_few_the_steps(tmp_path):
+    run = tuned(small_agent(lean=-0.5), dial_data(0.5), tmp_path, steps=200, budget=10_000)
+    assert run.steps == 200 and "starts from a clone" in run.notes[0]
+
+
+def test_clones_of_unbounded_actions_keep_to_the_policys_range(tmp_path):
+    def env():
+        made = dial()
+        made.action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+        return made
+
+    run = tuned(small_agent(lean=-0.5), dial_data(0.5), tmp_path, env, steps=200)
+    assert run.curve[1].mean == pytest.approx(5, abs=0.5)
+
+
+@pytest.mark.parametrize("damage", ["gaps", "cut"])
+def test_pieces_of_poor_episodes_do_not_pass_for_the_best(damage, tmp_path):
+    """Every step costs, so a piece costs less than any whole episode."""
+    poor, good = dial_data(-0.9, episodes=80), dial_data(-0.5, episodes=20)
+    poor["rewards"] = poor["rewards"].copy()
+    if damage == "gaps":
+        poor["actions"][3:400:10] = np.nan
+    data = advisor.load_dataset(mixture(poor, good))
+    if damage == "cut":  # the first twenty episodes, in pieces of two steps
+        offsets = np.union1d(data.offsets, np.arange(0, 200, 2))
+        finals, complete = data.next_observations(offsets[1:] - 1), np.diff(offsets) == 10
+        data = replace(data, offsets=offsets, final_observations=finals, complete=complete)
+    options = {"steps": 200, "recipe": "anchored-replay", "data_return": -8}
+    run = tuned(small_agent(lean=-3), data, tmp_path, **options)
+    assert run.curve[1].mean == pytest.approx(-5, abs=0.5)
+
+
+@pytest.mark.parametrize(("critics", "discount", "scale"), [(2, 0.99, 1), (0, 0.9, 5 / np.tanh(1))])
+def test_the_reward_scale_suits_a_discount_that_is_set(critics, discount, scale, tmp_path):
+    options = {"recipe": "anchored", "steps": 2, "settings": {"width": 16, "discount": discount}}
+    agent = agent_of(tuned(small_agent(lean=1.0, critics=critics), None, tmp_path, **options))
+    assert (agent["discount"], agent["reward_scale"]) == pytest.approx((discount, scale), rel=0.05)
+
+
+def test_regularising_keeps_the_checkpoints_own_weight(tmp_path):
+    options = {"recipe": "anchored", "steps": 2, "settings": {"regularize": True}}
+    run = tuned(small_agent("td3", bc_weight=0.003), None, tmp_path, **options)
+    assert agent_of(run)["bc_weight"] == 0.003
+
+
+def test_asking_auto_for_sac_costs_no_episode(tmp_path):
+    robot, options = dial(), {"steps": 20, "settings": {"algorithm": "sac", "width": 16}}
+    with pytest.raises(advisor.InputError, match="anchored recipe goes on as TD3"):
+        tuned(small_agent(), dial_data(0.5), tmp_path, robot, simulator=False, **options)
+    assert not robot.unwrapped.actions
+
+
+@pytest.mark.parametrize("reset", [{"at": 0}, {"at": 1}, {"at": 0, "kind": "last-layers"}])
+def test_a_policy_that_is_reset_loses_the_pace_of_a_good_one(reset):
+    settings = {"width": 16, "reset": reset, "clone_updates": 0}
+    training = Training(steps=50, recipe="anchored-replay", settings=settings, compile=False)
+    with prepared(small_agent(lean=3), dial_data(0.0), dial, training, DIAL.copy()) as ready:
+        if reset["at"]:
+            ready.learner.reset(ready.learner.recipe.reset)
+        assert ready.learner.pace.anchor_rate == pytest.approx(0.01)
+
+
+def test_a_dry_run_shows_the_settings_that_the_first_episodes_decide(tmp_path):
+    agent, options = small_agent(lean=0.5, critics=0), {"recipe": "anchored", "steps": 2}
+    found = foreseen(agent, None, **options)
+    assert found.settings["agent"] == agent_of(tuned(agent, None, tmp_path, **options))
+
+
+def test_a_dry_run_counts_the_clones_and_moves_no_robot_for_them(monkeypatch):
+    monkeypatch.setattr(forecasting, "_TIMED_SECONDS", 0.02)
+    data = mixture(dial_data(-0.2, episodes=16), dial_data(0.7, episodes=4))
+
+    def with_updates(count):
+        robot, settings = dial(), {"width": 16, "clone_updates": count}
+        options = {"steps": 20, "episodes": 4, "simulator": False, "settings": settings}
+        found = foreseen(small_agent(lean=-1), data, robot, **options)
+        assert len(robot.unwrapped.actions) == 40
+        return found
+
+    plain, cloning = with_updates(0), with_updates(10**9)
+    assert cloning.learning_seconds > 1000 > plain.learning_seconds
+    # Five episodes of ten steps for each clone, and for the winner's point on the curve.
+    assert cloning.evaluation_steps - plain.evaluation_steps == 150
+    assert not plain.notes and "clone" in cloning.notes[0]
+
+
+@pytest.mark.parametrize("steps", [1, 12])
+def test_the_shortest_runs_finish_on_one_episode_of_data(steps, tmp_path):
+    data, options = dial_data(0.5, episodes=1), {"recipe": "anchored-replay", "steps": steps}
+    assert tuned(small_agent(), data, tmp_path, **options).steps == steps
+
+
+@pytest.mark.parametrize("recipe", ["anchored-replay", "minimal"])
+def test_fine_tuning_goes_on_from_a_run_that_began_with_a_clone(recipe, tmp_path):
+    first = tuned(small_agent(lean=-1), dial_data(0.5), tmp_path / "first", steps=100)
+    again = tuned(first.folder, dial_data(0.5), tmp_path / "again", steps=30, recipe=recipe)
+    assert first.delivered_return > 3
+    assert again.initial_return == pytest.approx(first.delivered_return, abs=0.5)

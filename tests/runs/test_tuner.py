@@ -44,6 +44,7 @@ def test_our_own_loop_gives_the_same_run(tmp_path):
 
 def test_finetune_keeps_to_a_budget_with_its_diagnosis(tmp_path):
     robot, options = dial(), {"score_range": (-10, 10), "eval_every": 20, "out": tmp_path}
+    options["settings"] = {"clone_updates": 0}
     run = advisor.finetune(small_agent(), dial_data(0.5), robot, budget=600, **options)
     assert len(robot.unwrapped.actions) == run.steps + run.evaluation_steps <= 600
     assert run.steps > 50 and run.diagnosis.policy.episodes == 10

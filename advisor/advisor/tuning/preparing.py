@@ -17,11 +17,11 @@ from advisor.progress import OnProgress, Progress
 from advisor.setting import Setting
 from advisor.tuning.course import Course, Standing
 from advisor.tuning.curve import Curve, Trial
-from advisor.tuning.driving import play
+from advisor.tuning.driving import play, steps_of
 from advisor.tuning.origin import Origin
 from advisor.tuning.plan import Plan, Training
 from advisor.tuning.surveying import level, survey
-from advisor.tuning.tryouts import Winner, try_clones
+from advisor.tuning.tryouts import Tryouts, Winner, budget_objection
 from advisor_rl.data import Dataset, Transitions
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
@@ -55,14 +55,15 @@ class Preparation:
         checkpoint, task, options = setting.checkpoint, setting.task, setting.options
         slots = 1 if task.tensor_device is None else len(task.own_batch())
         advised = diagnosis.recommendation.recipe if diagnosis else ""
-        plan = Plan.of(training, task, advised, slots, _length(played))
+        plan = Plan.of(training, task, advised, slots, steps_of(played))
         recipe = plan.recipe
         _require_time_for(recipe, plan.steps)
         if recipe.replay != "none":
             _refuse_unlabelled(setting.dataset, diagnosis)
         rows, first = _rows(setting, recipe), Winner(None, played)
-        if rows is not None and recipe.clone_updates and not recipe.restarts and not rehearsal:
-            first = try_clones(setting, rows, plan, played, self.notes)
+        self.tryouts = self._tryouts(rows, plan, plays=rehearsal or bool(played))
+        if self.tryouts and not rehearsal:
+            first = self.tryouts.winner(played, self.notes)
         checkpoint, self._spent = first.clone or checkpoint, first.steps
         if checkpoint.actor is None and not recipe.restarts:
             counting = partial(_count, options.on_progress, "Distilling the policy")
@@ -127,14 +128,14 @@ class Preparation:
             trial = Trial("initial", initial, Stream.SELECTION)
             played = play(trial, origin.plan.eval_episodes, self.setting.task, options)
             curve.scores["initial"] = float(returns_of(played).mean())
-            curve.steps_spent += _length(played)
+            curve.steps_spent += steps_of(played)
         if self.diagnosis is not None:
             regime, advised = self.diagnosis.regime.title(), self.diagnosis.recommendation.recipe
             report(Progress("Diagnosis", detail=f"{regime}, so {advised} is advised", lasting=True))
         for note in self.notes:
             report(Progress("Note", detail=note, lasting=True))
         standing = Standing(self.notes, diagnosed=returns_of(self.played).tolist())
-        curve.steps_spent += _length(self.played)
+        curve.steps_spent += steps_of(self.played)
         with folder.created():
             calls = report, self.training.stop_when
             course = Course(origin, self.learner, curve, standing, folder, *calls)
@@ -142,6 +143,18 @@ class Preparation:
             folder.begin(self.settings() | dict(provenance))
             _open_records(course)
             yield course
+
+    def _tryouts(self, rows: Transitions | None, plan: Plan, *, plays: bool) -> Tryouts | None:
+        """Where the recipe asks for them and they cannot be held, a note says why."""
+        if rows is None or not plan.recipe.clone_updates or plan.recipe.restarts:
+            return None
+        if not plays:
+            self.notes.append("The data is not cloned, since a tuner plays no episode by itself.")
+        elif objection := budget_objection(self.setting.task, plan, steps_of(self.played)):
+            self.notes.append(objection)
+        else:
+            return Tryouts(self.setting, rows, plan)
+        return None
 
 
 def restored(
@@ -170,8 +183,9 @@ def refuse_images(task: Task) -> None:
 
 def require_data(training: Training, data: Any) -> None:
     """It reads the recipe too, so that a mistake in it costs no episode."""
-    recipe = training.resolved("replay", training.steps or training.budget or 0)
-    if (recipe.replay != "none" or recipe.clone_updates) and data is None:
+    recipe = training.resolved("anchored-replay", training.steps or training.budget or 0)
+    clones = recipe.clone_updates and not training.auto
+    if (recipe.replay != "none" or clones) and data is None:
         subject = "--auto" if training.auto else "The recipe"
         raise InputError(f"{subject} needs the dataset. Pass --data.")
 
@@ -239,7 +253,3 @@ def _refuse_unlabelled(dataset: Dataset | None, diagnosis: Diagnosis | None) -> 
 
 def _count(report: OnProgress, stage: str, done: int, total: int) -> None:
     report(Progress(stage, done, total))
-
-
-def _length(episodes: Sequence[Episode]) -> int:
-    return sum(len(episode.rewards) for episode in episodes)

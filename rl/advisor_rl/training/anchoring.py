@@ -62,14 +62,16 @@ class Survey:
 
 
 def anchored_settings(
-    survey: Survey, actor: Mlp, critic: Mlp, own: AgentSettings, *, inherits_critics: bool
+    survey: Survey,
+    actor: Mlp,
+    critic: Mlp,
+    own: AgentSettings,
+    *,
+    inherits_critics: bool,
+    discount: float | None = None,
 ) -> AgentSettings:
-    """`own` are the checkpoint's settings."""
-    # A short sight gives the cleaner gradient, wherever it is enough.
-    discount = min(max(1 - 5 / survey.horizon, _SHORT_SIGHT), _LONG_SIGHT)
-    discount = discount if survey.delayed else _SHORT_SIGHT
-    if own.discount > _USUAL_SIGHT:  # somebody has found that this task needs it
-        discount = max(discount, own.discount)
+    """`own` are the checkpoint's settings, and `discount` is the user's."""
+    discount = _discount(survey, own.discount) if discount is None else discount
     if inherits_critics:  # a steady reward keeps its value under the new discount
         ratio = (1 - discount) / (1 - own.discount) if discount != own.discount else 1.0
         scale, shift = own.reward_scale * ratio, own.reward_shift * ratio
@@ -87,6 +89,14 @@ def anchored_settings(
         # Where a policy can fall, the noise makes it fall in training before it would in use.
         noise_taper=1.0 if survey.delayed else _NOISE_TAPER,
     )
+
+
+def _discount(survey: Survey, own: float) -> float:
+    """A short sight gives the cleaner gradient, wherever it is enough."""
+    needed = min(max(1 - 5 / survey.horizon, _SHORT_SIGHT), _LONG_SIGHT)
+    needed = needed if survey.delayed else _SHORT_SIGHT
+    # A checkpoint that sees further than is usual was tuned by somebody who found that it must.
+    return max(needed, own) if own > _USUAL_SIGHT else needed
 
 
 def _narrowness(mlp: Mlp) -> float:
@@ -114,6 +124,10 @@ class Pace:
     def note(self, episode_return: float, steps: int) -> None:
         self.recent += (1 - math.exp(-steps / _MEMORY_STEPS)) * (episode_return - self.recent)
         self.best = max(self.best, self.recent)
+
+    def start_over(self) -> None:
+        """The policy has been discarded, and with it all that there was to lose."""
+        self.recent = self.best = self._level.low if self._level else 0.0
 
     def _progress(self, start: float, end: float) -> float:
         """From 0 to 1, between two places in the score range."""

@@ -72,7 +72,7 @@ class Learner:
         first actor's `level`, the `pace` depends on how good the policy is.
         """
         actor, critic, settings, fit_critic = start
-        if fit_critic:
+        if fit_critic:  # an anchor guards the actor, so its critics need no longer warm-up
             least = 0 if recipe.anchored else min(FIT_STEPS, steps // 3)
             recipe = replace(recipe, warmup_steps=max(recipe.warmup_steps, least, 1))
         self.fit_updates = FIT_UPDATES_A_STEP * min(recipe.warmup_steps, FIT_STEPS) * fit_critic
@@ -81,6 +81,8 @@ class Learner:
         self.start, self.recipe, self.precision, self._steps = start, recipe, precision, steps
         self._rng, acting_rng = np.random.default_rng(seed).spawn(2)
         self.pace = Pace(level, settings)
+        if recipe.restarts:
+            self.pace.start_over()
         self.replay = Replay(
             actor,
             settings,
@@ -177,6 +179,8 @@ class Learner:
         renew(reset, actor.network.mlp, self.state.actor, states, generator)
         renew(reset, critic.mlp, self.state.critic, torch.cat([states, actions], 1), generator)
         self.state.anchor.lerp_(self.state.actor.values, float(not self.recipe.kl_weight))
+        if reset.kind in ("full", "last-layers"):
+            self.pace.start_over()
         if reset.kind == "full" and settings.temperature_lr:
             for tensor in self.state.log_temperature[:5]:  # all but its two rates; log 1 = 0
                 tensor.zero_()

@@ -92,8 +92,15 @@ def _anchored(start: Start, checkpoint: Checkpoint, recipe: Recipe, survey: Surv
     """Adam's moments and the targets were gathered under other losses, and are left behind."""
     actor, inherits = _deterministic(start.actor), start.critic is checkpoint.critic
     settings = anchored_settings(
-        survey, actor.network.mlp, start.critic.mlp, checkpoint.settings, inherits_critics=inherits
+        survey,
+        actor.network.mlp,
+        start.critic.mlp,
+        checkpoint.settings,
+        inherits_critics=inherits,
+        discount=recipe.agent.get("discount"),
     )
+    if recipe.regularize:
+        settings = replace(settings, bc_weight=checkpoint.settings.bc_weight)
     critic = Network(start.critic.mlp, start.critic.weights)
     return Start(actor, critic, settings, fit_critic=not recipe.restarts)
 
