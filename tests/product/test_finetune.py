@@ -163,10 +163,8 @@ def test_unlabelled_data_is_not_replayed(choice, tmp_path):
     options = RANGE | choice | {"steps": 20, "out": tmp_path}
     with pytest.raises(advisor.InputError, match="would train on them"):
         advisor.finetune(small_agent(), data, **options)
-    assert (
-        advisor.finetune(small_agent(), data, **options | {"data_return": 0}).recipe
-        == "anchored-replay"
-    )
+    run = advisor.finetune(small_agent(), data, **options | {"data_return": 0})
+    assert run.recipe == choice.get("recipe", "anchored-replay")
 
 
 def test_a_policy_that_has_not_moved_shows_no_gain_or_loss(tmp_path):
