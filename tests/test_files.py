@@ -14,6 +14,12 @@ def archive(tmp_path):
     return path
 
 
+def test_only_a_tilde_that_names_a_home_is_expanded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert files.user_path("~/data.csv") == tmp_path / "data.csv"
+    assert files.user_path("~data.csv").name == "~data.csv"
+
+
 def test_the_head_shows_what_a_file_is(archive):
     assert files.read_head(archive).startswith(files.ZIP_MAGIC)
 

@@ -16,6 +16,7 @@ from advisor.setting import Setting, open_setting
 from advisor_rl.data import Dataset, write_minari
 from advisor_rl.envs import Task
 from advisor_rl.errors import InputError
+from advisor_rl.files import user_path
 from advisor_rl.layout import TIME_LEFT, Layout
 from advisor_rl.policy import Policy
 from advisor_rl.rollouts import Episode, Stream, as_dataset, episode_seeds, returns_of, roll_out
@@ -43,7 +44,7 @@ def collect(
 
     With `stochastic`, a policy that has an action distribution samples from it.
     """
-    folder = Path(os.path.expanduser(out))  # noqa: PTH111 (Path's own raises on "~data")
+    folder = user_path(out)
     require_unused(folder)
     with open_setting(checkpoint, None, Options(env=env, episodes=episodes, **options)) as setting:
         setting = choose_reading(setting)
@@ -65,7 +66,7 @@ def write_dataset(dataset: Dataset, task: Task, folder: Path) -> Dataset:
     if isinstance(space, spaces.Dict):
         taken = {key.partition("/")[0] for key in emitted.keys}
         space = spaces.Dict([(key, part) for key, part in space.items() if key in taken])
-    limit = None if task.horizon_source == "none" else task.horizon
+    limit = task.time_limit
     dataset = dataset.arranged(emitted, task.horizon)
     write_minari(
         dataset,

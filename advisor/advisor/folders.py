@@ -16,7 +16,7 @@ from advisor import provenance
 from advisor.report import write_report
 from advisor_rl.checkpoints import Checkpoint, save_checkpoint
 from advisor_rl.errors import AdvisorError, InputError, import_extra
-from advisor_rl.files import parsing
+from advisor_rl.files import parsing, user_path
 from advisor_rl.training.saves import Saves
 from advisor_rl.training.table import Table
 from advisor_rl.writing import written_whole
@@ -69,7 +69,7 @@ class RunFolder:
 
     def __init__(self, path: Path, began: float | None = None) -> None:
         """`began` is the `time.perf_counter` from which the run's seconds count."""
-        path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on "~run")
+        path = user_path(path)
         self.path, self._saves = path, Saves(path / _STATE)
         self._metrics = path / "metrics.jsonl"
         self._began = self._saved_at = time.perf_counter() if began is None else began

@@ -56,7 +56,7 @@ class Pretrained:
         )
 
 
-class Schooling(NamedTuple):
+class OfflinePlan(NamedTuple):
     """A pretraining's plan. Saves hold it by position, so the fields keep their order."""
 
     method: str
@@ -71,7 +71,7 @@ class Schooling(NamedTuple):
 class OfflineRun:
     def __init__(
         self,
-        plan: Schooling,
+        plan: OfflinePlan,
         learner: Cloner | Learner,
         start: Checkpoint,
         notes: list[str],
@@ -88,7 +88,7 @@ class OfflineRun:
     def restored(
         cls, saved: dict[str, Any], folder: RunFolder, task: Task | None, options: Options
     ) -> "OfflineRun":
-        plan, start, notes = Schooling(*saved["plan"]), saved["start"], list(saved["notes"])
+        plan, start, notes = OfflinePlan(*saved["plan"]), saved["start"], list(saved["notes"])
         device, size, precision = pick_device(options.device), saved["rows"], plan.precision
         learner: Cloner | Learner
         if start.critic is None:

@@ -14,7 +14,7 @@ from advisor import comparability, provenance
 from advisor.acceleration import compile_if_worthwhile
 from advisor.folders import SAVE_EVERY, RunFolder, check_recording, require_unused
 from advisor.inputs import dataset_from
-from advisor.offline_run import OfflineRun, Pretrained, Schooling
+from advisor.offline_run import OfflinePlan, OfflineRun, Pretrained
 from advisor.options import Options, at_least
 from advisor.progress import Progress
 from advisor.recipes import pretraining_settings
@@ -94,7 +94,7 @@ def pretrain(
         compiled = compile_if_worthwhile(learner, steps, compile, given.on_progress, notes)
         start = replace(learner.checkpoint(), layout=dataset.layout, env=record)
         start = facts.described(start, "pretraining")
-        plan = Schooling(
+        plan = OfflinePlan(
             method, domain, steps, compiled, learner.precision, save_every, tensorboard
         )
         asked = {"data": data, "env": env, **options, "steps": steps, "preset": preset}
@@ -175,8 +175,7 @@ def _learner(
     options: Options,
     notes: list[str],
 ) -> Learner:
-    limited = task is not None and task.horizon_source != "none"
-    rows = dataset.transitions(task.horizon if task and limited else options.horizon)
+    rows = dataset.transitions((task and task.time_limit) or options.horizon)
     if not rows.rewards.any():
         raise InputError(
             f"Every reward in {dataset.name} is zero, so there are no values to learn. Compute "

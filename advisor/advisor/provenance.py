@@ -20,6 +20,7 @@ import numpy as np
 from advisor.options import Options
 from advisor_rl.data.formats import minari
 from advisor_rl.errors import InputError
+from advisor_rl.files import user_path
 
 _PACKAGES = "o2o-advisor", "torch", "numpy", "scipy", "gymnasium", "gymnasium-robotics", "mujoco"
 _DEFAULTS = {field.name: field.default for field in fields(Options)} | {"metric": "return"}
@@ -63,12 +64,12 @@ def fingerprints(largest: float = math.inf, /, **sources: Any) -> dict[str, dict
 
 
 def _data_path(name: str) -> Path:
-    return minari.find(name) or Path(name).expanduser()
+    return minari.find(name) or user_path(name)
 
 
 def _policy_file(name: str) -> Path:
     """The file that `load_checkpoint` reads for this name. Asking it would import torch."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if (policy := path / "policy.safetensors").is_file():
         return policy
     if not path.exists() and (zipped := Path(f"{path}.zip")).is_file():

@@ -8,13 +8,12 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from advisor_rl.errors import InputError
-from advisor_rl.files import parsing, read_head
+from advisor_rl.files import parsing, read_head, user_path
 
 MAX_BYTES = 16 * 2**20
 HEADER_LINES = 50
@@ -66,7 +65,7 @@ class _Layout:
 def holds_returns(path: str | os.PathLike[str]) -> bool:
     """Whether this is a text table for `read_returns`, not a dataset or a log of single steps."""
     try:
-        head = read_head(os.path.expanduser(path))  # noqa: PTH111
+        head = read_head(user_path(path))
         if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             return True  # so that `read_returns` says how to save it
         lines = _lines(head)[:HEADER_LINES]
@@ -84,12 +83,12 @@ def read_returns(
 
     `column` names the column to read. `option` is how the user gives it, for messages.
     """
-    read_head(path := os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on "~a.csv")
+    read_head(path := user_path(path))
     with parsing(path, "a table"):
         try:
-            if Path(path).stat().st_size > MAX_BYTES:
+            if path.stat().st_size > MAX_BYTES:
                 raise _TableError(f"It is over {MAX_BYTES >> 20} MiB. Keep one row per episode.")
-            lines = _lines(Path(path).read_bytes())
+            lines = _lines(path.read_bytes())
             layout = _layout([line[:8192] for line in lines[:HEADER_LINES]], column, option)
             rows = _episodes(lines, layout)
             if column is None:

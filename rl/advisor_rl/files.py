@@ -16,6 +16,11 @@ _LFS_MAGIC = b"version https://git-lfs"
 _HEAD_BYTES = 4096
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ for the home folder. `Path.expanduser` would raise on a name like "~data.csv"."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_head(path: str | os.PathLike[str]) -> bytes:
     """The first 4 KiB of a file, by which to recognise it. Refuses a path that holds no content."""
     file = Path(path)

@@ -25,6 +25,7 @@ from advisor.cli.study import study
 from advisor.metrics import Metric
 from advisor.report import require_free
 from advisor_rl.errors import InputError
+from advisor_rl.files import user_path
 
 app = typer.Typer(
     add_completion=False,
@@ -83,7 +84,7 @@ def diagnose(
         if data is None and "data_return" not in given:
             raise InputError("A diagnosis needs a dataset. Pass --data, or --data-return VALUE.")
         if page:
-            require_free(page.expanduser())
+            require_free(user_path(page))
         if returns is None:
             diagnosis = advisor.diagnose(checkpoint, data, on_progress=on_progress, **given)
         else:

@@ -1,6 +1,5 @@
 """What `advisor demo` shows."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from rich.rule import Rule
 import advisor
 from advisor.cli import terminal
 from advisor.progress import Progress
+from advisor_rl.files import user_path
 
 
 def run(out: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix="advisor-demo-") as scratch:
-        _tour(Path(os.path.expanduser(out or scratch)))  # noqa: PTH111 (as for a run's folder)
+        _tour(user_path(out or scratch))
     if out is None:
         terminal.show("\nThese files are now deleted. To keep them: advisor demo --out DIR")
 

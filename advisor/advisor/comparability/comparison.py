@@ -47,7 +47,7 @@ def reconcile(task: Task, dataset: Dataset, *, seed: int) -> Comparison:
     """
     if dataset.rewards is None:
         refuse_unbounded(logged.unlabelled(dataset))
-    stated = None if task.horizon_source == "none" else task.horizon
+    stated = task.time_limit
     dataset, findings = continuity.check_boundaries(
         dataset, records.recorded_horizon(dataset) or stated
     )
@@ -74,7 +74,7 @@ def reconcile(task: Task, dataset: Dataset, *, seed: int) -> Comparison:
 def scored_comparison(
     task: Task, dataset: Dataset, findings: list[Finding], *, replayed: bool, random_starts: bool
 ) -> Comparison:
-    horizon = None if task.horizon_source == "none" else task.horizon
+    horizon = task.time_limit
     scored = score(dataset, horizon, random_starts=random_starts)
     short = open_ends(dataset, scored, horizon or int(scored.lengths.max()))
     refuse_unbounded(short)

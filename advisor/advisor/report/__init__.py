@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from advisor_rl.errors import InputError
+from advisor_rl.files import user_path
 from advisor_rl.writing import written_whole
 
 MAX_SOURCES = 24
@@ -33,7 +34,7 @@ def write_report(sources: Any, out: str | os.PathLike[str] | None = None) -> Pat
         raise InputError(f"A report takes 1 to {MAX_SOURCES} runs or diagnoses, not {len(given)}.")
     read = [read_source(source) for source in given]
     home = read[0].folder if len(read) == 1 else None
-    path = (home or Path()) / _NAME if out is None else Path(out).expanduser()
+    path = (home or Path()) / _NAME if out is None else user_path(out)
 
     def page() -> str:
         from advisor.report.page import render

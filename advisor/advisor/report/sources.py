@@ -13,7 +13,7 @@ import numpy as np
 
 from advisor.diagnosis import Diagnosis
 from advisor_rl.errors import InputError
-from advisor_rl.files import parsing, read_head
+from advisor_rl.files import parsing, read_head, user_path
 
 MAX_JSON_BYTES = 64 * 2**20
 
@@ -63,7 +63,7 @@ def read_source(source: Any) -> Source:
             f"A report cannot be made of a {type(source).__name__}. "
             "Give a run's folder, a diagnosis, or the output of `advisor diagnose --json`."
         )
-    path = Path(place).expanduser()
+    path = user_path(place)
     if not os.path.isdir(path):  # noqa: PTH112 (it does not raise on a name that is too long)
         return _diagnosis_alone(str(place), _read_json(path, "the output of diagnose --json"))
     with parsing(path, "a run's folder"):

@@ -14,6 +14,7 @@ from advisor.study.jobs import Job
 from advisor.study.schema import taken
 from advisor.study.sources import code_source, data_source, policy_source
 from advisor.study.table import AUTO, Kind, Names
+from advisor_rl.files import user_path
 from advisor_rl.recipe import Recipe
 
 _SCALE = {"margin", "score_range"}
@@ -77,7 +78,7 @@ class _Planner:
 
     def _recipe(self, name: str) -> str | Recipe:
         """A file is read now, so that its content defines the runs and need not travel."""
-        path = self._base / Path(name).expanduser()
+        path = self._base / user_path(name)
         recipe = find_recipe(path, self._options["steps"]) if path.suffix else name
         checking.check_training(recipe, taken(self._options, schema.TRAINING))
         return recipe

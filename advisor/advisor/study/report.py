@@ -16,6 +16,7 @@ from advisor.study.table import RESULTS, Kind, Row, Status, read_table
 from advisor_evaluation import Confusion, regrets
 from advisor_evaluation.comparisons import REGIMES
 from advisor_rl.errors import InputError
+from advisor_rl.files import user_path
 
 ALL = "all"
 
@@ -28,7 +29,7 @@ def read_study(
     Args:
         tasks: the names of those to report on, by default all.
     """
-    path = Path(source).expanduser()
+    path = user_path(source)
     rows = read_table(path / RESULTS if path.is_dir() else path)
     if tasks is not None:
         known = dict.fromkeys(row.names.task for row in rows)
@@ -181,7 +182,7 @@ class StudyReport:
 
             return render(self)
 
-        return write_page(Path(path).expanduser(), page)
+        return write_page(user_path(path), page)
 
 
 def listed(row: Row) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from advisor.study.pool import local_workers
 from advisor.study.report import StudyReport, read_study
 from advisor.study.scheduling import Schedule, outstanding
 from advisor.study.table import Row, Status
+from advisor_rl.files import user_path
 from advisor_rl.rollouts.workers import usable_cores
 
 PathLike = str | os.PathLike[str]
@@ -36,7 +37,7 @@ def run_study(
         ray: the address of a Ray cluster on which to do them, or "auto".
     """
     workers, path = at_least(1 if ray else 0, "workers", workers), _absolute(out)
-    jobs = plan_jobs(Path(file).expanduser(), on_progress)
+    jobs = plan_jobs(user_path(file), on_progress)
     with Interrupts().handled(), StudyFolder.held(path, jobs) as folder:
         if outstanding(folder):
             count = usable_cores() if workers is None else workers
@@ -57,11 +58,11 @@ def plan_study(
     file: PathLike, *, out: PathLike | None = None, on_progress: OnProgress = silent
 ) -> list[Row]:
     """Check the study, and give a row for each job as it stands in `out`. Nothing is written."""
-    jobs = plan_jobs(Path(file).expanduser(), on_progress)
+    jobs = plan_jobs(user_path(file), on_progress)
     if out is None:
         return [Row(job.key, job.names, Status.WAITING) for job in jobs]
     return list(StudyFolder(_absolute(out), jobs).rows.values())
 
 
 def _absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().resolve()
+    return user_path(path).resolve()

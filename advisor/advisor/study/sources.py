@@ -10,7 +10,7 @@ from advisor import provenance
 from advisor_rl.data.formats import minari
 from advisor_rl.envs.registry import import_module
 from advisor_rl.errors import InputError
-from advisor_rl.files import read_head
+from advisor_rl.files import read_head, user_path
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def code_source(name: str, base: Path) -> Source:
 
 
 def _located(name: str, base: Path) -> Path:
-    return (base / Path(name).expanduser()).resolve()
+    return (base / user_path(name)).resolve()
 
 
 def _digest(role: str, path: Path) -> str:

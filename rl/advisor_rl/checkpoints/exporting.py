@@ -17,6 +17,7 @@ from advisor_rl.checkpoints.checkpoint import NORMALISER, Checkpoint
 from advisor_rl.checkpoints.formats.native import METADATA_KEY
 from advisor_rl.checkpoints.formats.onnx import open_session
 from advisor_rl.errors import InputError, import_extra
+from advisor_rl.files import user_path
 from advisor_rl.policy import Policy
 from advisor_rl.writing import written_whole
 
@@ -28,7 +29,7 @@ _BATCHES = (1, 255)
 
 def export(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> float:
     """Write .onnx or .pt2, check the file against the actor, and return the largest error."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     write = {".onnx": _write_onnx, ".pt2": _write_program}.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path} names no export format. End it with .onnx or .pt2.")

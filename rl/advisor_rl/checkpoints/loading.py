@@ -31,7 +31,7 @@ from advisor_rl.checkpoints.options import LoadOptions
 from advisor_rl.checkpoints.torch_files import read_torch
 from advisor_rl.data.log import naturally_sorted
 from advisor_rl.errors import InputError
-from advisor_rl.files import ZIP_MAGIC, check_unpacked_size, open_zip, parsing, read_head
+from advisor_rl.files import ZIP_MAGIC, check_unpacked_size, open_zip, parsing, read_head, user_path
 from advisor_rl.networks import ACTIVATIONS, Network
 
 RUN_POLICY = "policy.safetensors"
@@ -43,7 +43,7 @@ _NO_OPTIONS = LoadOptions()
 def load_checkpoint(source: Any, options: LoadOptions = _NO_OPTIONS) -> Checkpoint:
     """Read a file or a folder, or take a Stable-Baselines3 model, a module or any function."""
     if isinstance(source, str | os.PathLike):
-        path = _file(Path(source).expanduser())
+        path = _file(user_path(source))
         with parsing(path, "a checkpoint"):
             checkpoint = replace(_read(path, options), name=str(source))
             _check_networks(checkpoint)
@@ -195,7 +195,7 @@ def _with_normalizer_option(checkpoint: Checkpoint, option: str | os.PathLike[st
 
 
 def _with_statistics_file(checkpoint: Checkpoint, option: str | os.PathLike[str]) -> Checkpoint:
-    path = Path(option).expanduser()
+    path = user_path(option)
     implied = {"clip_obs": WRAPPER_CLIP} if checkpoint.unknowns.missing else {}
     with parsing(path, "observation statistics"):
         statistics = {**implied, **read_statistics(path)}

@@ -20,7 +20,7 @@ from advisor_rl.data.ordering import in_order
 from advisor_rl.data.scalars import checked_rewards
 from advisor_rl.data.vectors import describes_flat_vector
 from advisor_rl.errors import InputError
-from advisor_rl.files import ZIP_MAGIC, parsing, read_head
+from advisor_rl.files import ZIP_MAGIC, parsing, read_head, user_path
 
 RewardFunction = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 """Batched (observations, actions, next observations) to rewards."""
@@ -107,7 +107,7 @@ def _opened(source: Any, keys: Mapping[str, str]) -> Iterator[tuple[Log, Names]]
 
 
 def _read_path(name: str, keys: Mapping[str, str], files: ExitStack) -> Log:
-    path = Path(name).expanduser()
+    path = user_path(name)
     try:
         folder, is_folder = minari.find(name), path.is_dir()
     except OSError as error:

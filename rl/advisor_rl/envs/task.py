@@ -60,6 +60,11 @@ class Task:
     """Where MuJoCo Warp would run."""
 
     @property
+    def time_limit(self) -> int | None:
+        """The horizon, unless that is only a cap."""
+        return None if self.horizon_source == "none" else self.horizon
+
+    @property
     def low(self) -> np.ndarray:
         return self.action_space.low.ravel()
 

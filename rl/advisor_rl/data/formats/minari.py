@@ -13,7 +13,7 @@ from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.data.formats import arrow, hdf5
 from advisor_rl.data.log import Block, Column, Log
 from advisor_rl.errors import InputError
-from advisor_rl.files import parsing, read_head
+from advisor_rl.files import parsing, read_head, user_path
 
 LOGGING_WRAPPERS = frozenset({
     "DataCollector", "HumanRendering", "Monitor", "OrderEnforcing", "PassiveEnvChecker",
@@ -31,10 +31,10 @@ def is_dataset_object(source: Any) -> bool:
 
 def find(name: str) -> Path | None:
     """The data folder that a path or a dataset id stands for, if it is Minari's."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     is_id = bool(_ID.fullmatch(name)) and not path.exists()
     if is_id:
-        root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+        root = user_path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
         path = root / name
     if path.name in (_METADATA, _MAIN) and path.exists():
         path = path.parent
