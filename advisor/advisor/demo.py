@@ -13,7 +13,7 @@ from advisor_rl.networks import Mlp, Network
 from advisor_rl.settings import AgentSettings
 
 ENV = "Pendulum-v1"
-STEPS = 6_000
+STEPS, WIDTH = 3_000, 64
 
 
 def controller(effort: float) -> Callable[[np.ndarray], np.ndarray]:
@@ -38,13 +38,13 @@ def write_inputs(folder: Path) -> tuple[Path, Path]:
     data, agent = folder / "data", folder / "untrained.safetensors"
     collect(gentle, ENV, episodes=300, out=data, parallel_envs=50)
     generator = torch.Generator().manual_seed(0)
-    actor, critic = Mlp((3, 64, 64, 2)), Mlp((4, 64, 64, 1), members=2)
+    actor, critic = Mlp((3, WIDTH, WIDTH, 2)), Mlp((4, WIDTH, WIDTH, 1), members=2)
     policy = Actor(
         Network(actor, actor.initial(generator)),
         Head(stochastic=True),
         ActionScale.between(np.array([-2]), np.array([2])),
     )
-    settings = AgentSettings("sac", discount=0.98, polyak=0.01, actor_lr=2e-3, critic_lr=2e-3)
+    settings = AgentSettings("sac")
     critics = Network(critic, critic.initial(generator))
     save_checkpoint(Checkpoint(policy, critic=critics, settings=settings), agent)
     return data, agent

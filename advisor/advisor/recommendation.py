@@ -1,7 +1,7 @@
 """From a regime to a recipe, with the reason and the evidence."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from advisor_evaluation import Regime
 
@@ -15,6 +15,18 @@ class Recommendation:
     reason: str
     evidence: str
 
+
+class Record(NamedTuple):
+    """Counts of settings: `auto` against the best of the six published recipes, in hindsight."""
+
+    settings: int
+    worse: int
+    gaining: int
+    reached_at_half: int
+
+
+RECORDS = {Regime.SUPERIOR: Record(2, 0, 2, 1), Regime.COMPARABLE: Record(4, 0, 1, 1)}
+"""On tasks that its tuning never saw. A test holds these to studies/regimes/results.csv."""
 
 _ADVICE = {
     Regime.SUPERIOR: Recommendation(
@@ -42,4 +54,15 @@ _ADVICE = {
 
 
 def recommend(regime: Regime) -> Recommendation:
-    return _ADVICE[regime]
+    advice = _ADVICE[regime]
+    return replace(advice, evidence=f"{advice.evidence} {_own_evidence(regime)}")
+
+
+def _own_evidence(regime: Regime) -> str:
+    if (record := RECORDS.get(regime)) is None:
+        return f"Our own study has no {regime.title()} setting of an unseen task yet."
+    return (
+        f"In {record.settings} such settings of our own, this recipe was significantly worse than "
+        f"the best of their six in {record.worse}, and reached it in half the steps in "
+        f"{record.reached_at_half} of the {record.gaining} where fine-tuning gained anything."
+    )

@@ -71,6 +71,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         demo.write_inputs(Path())
         photograph(*terminal(f"diagnose {INPUTS}"), 950, "diagnosis.png")
-        advisor(f"finetune {INPUTS} --auto --steps 5000 --no-compile --out runs/pendulum")
+        advisor(
+            f"finetune {INPUTS} --auto --steps 4000 --set width=64 --no-compile --out runs/pendulum"
+        )
         advisor("report runs/pendulum")
         photograph(Path("runs/pendulum/report.html"), 1290, 1120, "report.png")

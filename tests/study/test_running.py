@@ -61,7 +61,7 @@ def test_a_run_of_a_study_is_the_run_that_a_user_would_get(performed):
     assert (fixed.regime, auto.regime, auto.advised, auto.episodes) == (
         None,
         "superior",
-        "warmup",
+        "anchored",
         20,
     )
 

@@ -44,6 +44,7 @@ def _tour(folder: Path) -> None:
             data,
             steps=demo.STEPS,
             out=folder / "run",
+            settings={"width": demo.WIDTH},
             compile=False,
             on_progress=on_progress,
         )
