@@ -21,9 +21,10 @@ from advisor_rl.errors import InputError, NoVerdictError
 from advisor_rl.offline.cloning import fresh_actor
 from advisor_rl.rollouts import Episode, Stream, as_dataset, episode_seeds, returns_of, roll_out
 from advisor_rl.training.distillation import fit_actions
-from advisor_rl.training.start import HIDDEN, env_scale
+from advisor_rl.training.start import env_scale
 
 _BATCH = 2**13
+_CLONE_HIDDEN = 256, 256
 _CLONE_UPDATES = 1_000, 20_000
 _CLONE_EPISODES = 100
 
@@ -119,7 +120,7 @@ def clone_returns(setting: Setting) -> np.ndarray:
     generator = torch.Generator().manual_seed(seed)
     updates = int(np.clip(len(states) // 2, *_CLONE_UPDATES))
     with torch.inference_mode(False):
-        fresh = fresh_actor(states, env_scale(task), HIDDEN, Head("clip"), generator)
+        fresh = fresh_actor(states, env_scale(task), _CLONE_HIDDEN, Head("clip"), generator)
         clone = fit_actions(fresh, states, actions, updates, generator)
     options.on_progress(Progress("Playing the clone"))
     return returns_of(roll_out(clone, task, seeds, parallel=options.parallel_envs))

@@ -17,7 +17,7 @@ from advisor.setting import open_setting
 from advisor_rl.actor import Head
 from advisor_rl.envs import open_task, registry
 from advisor_rl.offline.cloning import fresh_actor
-from advisor_rl.rollouts import Stream, episode_seeds, random_policy, returns_of, roll_out
+from advisor_rl.rollouts import Stream, episode_seeds, random_policy, returns_of, roll_out, steps_of
 from advisor_rl.rollouts.workers import usable_cores
 from advisor_rl.training.start import env_scale
 
@@ -83,7 +83,7 @@ def _row(env, file, episodes, rounds, horizon):
     turns = []
     for _ in range(rounds):
         our_start, ours, played = _ours(env, file, episodes, horizon)
-        steps = sum(len(episode.rewards) for episode in played)
+        steps = steps_of(played)
         few = min(episodes, max(2, SAMPLED_STEPS * episodes // steps))
         limit = steps * _limit(env, played[:few])
         their_start, twenty = _theirs(env, file, 20, episodes, horizon)

@@ -147,6 +147,10 @@ class Recipe:
         return cls(**{**fields, "reset": fields["reset"] and Reset(**fields["reset"])})
 
     @property
+    def hidden(self) -> tuple[int, int]:
+        return self.width, self.width
+
+    @property
     def restarts(self) -> bool:
         """Whether it starts from fresh networks, and so warms up with random actions."""
         return self.reset is not None and self.reset.kind == "full" and self.reset.at == 0

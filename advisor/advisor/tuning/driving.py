@@ -1,6 +1,5 @@
 """The one online loop, for both agents, every recipe and every kind of environment."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,6 @@ def play(trial: Trial, episodes: int, task: Task, options: Options) -> list[Epis
     seeds = episode_seeds(options.seed, trial.stream, episodes)
     policy = Setting(trial.policy, None, task, options).policy()
     return roll_out(policy, task, seeds, parallel=options.parallel_envs)
-
-
-def steps_of(episodes: Sequence[Episode]) -> int:
-    return sum(len(episode.rewards) for episode in episodes)
 
 
 def drive(course: Course, task: Task, options: Options) -> Run:

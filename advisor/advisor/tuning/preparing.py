@@ -17,7 +17,7 @@ from advisor.progress import OnProgress, Progress
 from advisor.setting import Setting
 from advisor.tuning.course import Course, Standing
 from advisor.tuning.curve import Curve, Trial
-from advisor.tuning.driving import play, steps_of
+from advisor.tuning.driving import play
 from advisor.tuning.origin import Origin
 from advisor.tuning.plan import Plan, Training
 from advisor.tuning.surveying import level, survey
@@ -28,7 +28,7 @@ from advisor_rl.envs import Task
 from advisor_rl.envs.observations import image_keys
 from advisor_rl.errors import InputError
 from advisor_rl.recipe import Recipe
-from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, steps_of
 from advisor_rl.training.distillation import distil
 from advisor_rl.training.generation import generate
 from advisor_rl.training.start import starting_point
@@ -67,7 +67,9 @@ class Preparation:
         checkpoint, self._spent = first.clone or checkpoint, first.steps
         if checkpoint.actor is None and not recipe.restarts:
             counting = partial(_count, options.on_progress, "Distilling the policy")
-            actor, steps = distil(checkpoint.policy, task, played, options.seed, counting)
+            actor, steps = distil(
+                checkpoint.policy, task, played, recipe.hidden, options.seed, counting
+            )
             self._spent += steps
             checkpoint = replace(checkpoint, policy=actor, critic=None)
         resets_first = recipe.reset is not None and recipe.reset.at == 0

@@ -12,15 +12,15 @@ from advisor.acceleration import compile_if_worthwhile
 from advisor.progress import Progress
 from advisor.setting import Setting
 from advisor.tuning.curve import Trial
-from advisor.tuning.driving import play, steps_of
+from advisor.tuning.driving import play
 from advisor.tuning.plan import CLOSING_EVALUATIONS, Plan
 from advisor_rl.actor import ActionScale, Head
 from advisor_rl.checkpoints import Checkpoint
-from advisor_rl.data import Dataset, Transitions
+from advisor_rl.data import Transitions
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
 from advisor_rl.offline.cloning import Cloner, fresh_actor
-from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, steps_of
 from advisor_rl.training.precision import pick_precision
 from advisor_rl.training.start import env_scale
 
@@ -48,9 +48,8 @@ class Tryouts:
         """The rows that each clone learns from."""
         dataset, horizon = self.setting.dataset, self.setting.task.horizon
         assert dataset is not None
-        best = best_episodes(
-            self.rows.rewards, _episode_numbers(dataset, horizon), dataset.complete
-        )
+        episodes = dataset.episodes_of(dataset.trainable_rows(horizon))
+        best = best_episodes(self.rows.rewards, episodes, dataset.complete)
         found: dict[str, np.ndarray | slice] = {"the data": slice(None)}
         return found if best.all() else found | {"the data's best episodes": best}
 
@@ -81,13 +80,11 @@ class Tryouts:
         options, plan, rows = self.setting.options, self.plan, self.rows
         (seed,) = episode_seeds(options.seed, Stream.AGENT, 1, start=3)
         generator, device = torch.Generator().manual_seed(seed), pick_device(options.device)
-        scale, hidden = _action_scale(self.setting), (plan.recipe.width,) * 2
+        scale, hidden = _action_scale(self.setting), plan.recipe.hidden
         actor = fresh_actor(rows.observations, scale, hidden, Head("clip"), generator)
         precision = pick_precision(plan.precision, device, actor.network.mlp)
-        examples, updates = (
-            (rows.observations[chosen], rows.actions[chosen]),
-            plan.recipe.clone_updates,
-        )
+        examples = rows.observations[chosen], rows.actions[chosen]
+        updates = plan.recipe.clone_updates
         cloner = Cloner(actor, examples, updates, generator, device, precision)
         # A compiler that fails here fails for the agent too, which says so.
         compile_if_worthwhile(cloner, _CLONES * updates, plan.compile, options.on_progress, [])
@@ -127,13 +124,6 @@ def best_episodes(rewards: np.ndarray, episodes: np.ndarray, complete: np.ndarra
         return np.ones(len(rewards), bool)
     best = np.quantile(returns[rated], 0.99, method="higher")
     return (rated & (returns >= min((returns[rated].mean() + best) / 2, best)))[episodes]
-
-
-def _episode_numbers(dataset: Dataset, horizon: int) -> np.ndarray:
-    """Of the rows that `transitions` keeps, whose `lasts` also mark every gap within an episode."""
-    numbers = np.repeat(np.arange(len(dataset.lengths)), dataset.lengths)
-    numbered = replace(dataset, actions=np.column_stack([dataset.actions, numbers]))
-    return numbered.transitions(horizon).actions[:, -1].astype(int)
 
 
 def _action_scale(setting: Setting) -> ActionScale:

@@ -19,7 +19,7 @@ from advisor.tuning.ports import SinglePort, TensorPort
 from advisor_rl.checkpoints import Checkpoint
 from advisor_rl.data import Transitions
 from advisor_rl.errors import AdvisorError, InputError
-from advisor_rl.rollouts import Episode, Stream, episode_seeds
+from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, steps_of
 
 _OVERDUE = 1.5
 """A save waits this many of its intervals for an episode to end."""
@@ -236,9 +236,8 @@ class Tuner:
         """The trial that the loop must play, after those that `play` can."""
         while (trial := self._course.trial()) and self._play:
             played = self._play(trial)
-            returns, steps = [e.total for e in played], sum(len(e.rewards) for e in played)
             with self.interrupts:
-                self._course.record(trial, returns, steps)
+                self._course.record(trial, returns_of(played).tolist(), steps_of(played))
         return trial
 
     def _end_evaluation(self) -> None:

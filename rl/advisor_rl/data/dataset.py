@@ -128,9 +128,12 @@ class Dataset:
             )
         return self.arranged(Layout.of((key, widths[key]) for key in keys), horizon=1)
 
+    def episodes_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets, rows, side="right") - 1
+
     def next_observations(self, rows: np.ndarray) -> np.ndarray:
         """The observation after each of `rows`, NaN where it was not logged."""
-        episodes = np.searchsorted(self.offsets, rows, side="right") - 1
+        episodes = self.episodes_of(rows)
         last = rows + 1 == self.offsets[episodes + 1]
         following = self.observations[rows + ~last]
         following[last] = self.final_observations[episodes[last]]
@@ -151,35 +154,31 @@ class Dataset:
         Without a `horizon` it is the recorded one, or else the length that the longest episodes
         share.
         """
-        rewards, lasts = self.known_rewards(), self.offsets[1:] - 1
-        horizon = horizon or (self.env and self.env.horizon) or shared_limit(self.lengths)
-        terminals = self.terminals.copy()
-        if horizon:
-            timed_out = self.lengths >= horizon
-            # Where only last steps ever pay, a paid one is the task's own end, however late.
-            if np.count_nonzero(rewards) == np.count_nonzero(rewards[lasts]):
-                timed_out &= rewards[lasts] == 0
-            terminals[lasts[timed_out]] = False
-
-        usable = self.finite_rows()
-        known = np.append(usable[1:], False)
-        known[lasts] = np.isfinite(self.final_observations).all(axis=1)
-        usable &= known | terminals
-        usable[self.jumps] = False
-        rows = np.flatnonzero(usable)
+        rewards, rows = self.known_rewards(), self.trainable_rows(horizon)
         if not len(rows):
             raise InputError(
                 f"{self.name} has no step whose next observation is known. Store the steps in "
                 "the order in which they were taken."
             )
+        terminals = self._true_terminals(horizon)[rows]
         observations, following = self.observations[rows], self.next_observations(rows)
         # Nothing is bootstrapped from a terminal, but 0 x NaN would still spoil the target.
-        following[~known[rows]] = observations[~known[rows]]
-        ends = terminals | ~np.append(usable[1:], False)
-        ends[lasts] = True
+        unknown = np.flatnonzero(terminals)[~np.isfinite(following[terminals]).all(axis=1)]
+        following[unknown] = observations[unknown]
+        ends = terminals | (np.diff(rows, append=0) != 1)
+        ends |= np.diff(self.episodes_of(rows), append=-1) != 0
         return Transitions(
-            observations, self.actions[rows], rewards[rows], following, terminals[rows], ends[rows]
+            observations, self.actions[rows], rewards[rows], following, terminals, ends
         )
+
+    def trainable_rows(self, horizon: int | None = None) -> np.ndarray:
+        """Those that `transitions` keeps: finite, and terminal or with a known next observation."""
+        usable = self.finite_rows()
+        known = np.append(usable[1:], False)
+        known[self.offsets[1:] - 1] = np.isfinite(self.final_observations).all(axis=1)
+        usable &= known | self._true_terminals(horizon)
+        usable[self.jumps] = False
+        return np.flatnonzero(usable)
 
     def known_rewards(self) -> np.ndarray:
         """The rewards, for a use that cannot do without them."""
@@ -189,6 +188,17 @@ class Dataset:
                 "compute them with --reward module:function."
             )
         return self.rewards
+
+    def _true_terminals(self, horizon: int | None) -> np.ndarray:
+        rewards, lasts = self.known_rewards(), self.offsets[1:] - 1
+        terminals = self.terminals.copy()
+        if horizon := horizon or (self.env and self.env.horizon) or shared_limit(self.lengths):
+            timed_out = self.lengths >= horizon
+            # Where only last steps ever pay, a paid one is the task's own end, however late.
+            if np.count_nonzero(rewards) == np.count_nonzero(rewards[lasts]):
+                timed_out &= rewards[lasts] == 0
+            terminals[lasts[timed_out]] = False
+        return terminals
 
     def _named(self, layout: Layout) -> "Dataset":
         """The flat observation split into `joined_keys`, with the widths that `layout` has."""

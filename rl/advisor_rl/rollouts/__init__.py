@@ -7,6 +7,7 @@ from advisor_rl.rollouts.episodes import (
     episode_seeds,
     random_policy,
     returns_of,
+    steps_of,
 )
 from advisor_rl.rollouts.routes import in_whole_resets, roll_out
 
@@ -19,4 +20,5 @@ __all__ = [
     "random_policy",
     "returns_of",
     "roll_out",
+    "steps_of",
 ]

@@ -53,6 +53,10 @@ class Episode(NamedTuple):
         return float(self.rewards.sum())
 
 
+def steps_of(episodes: Sequence[Episode]) -> int:
+    return sum(len(episode.rewards) for episode in episodes)
+
+
 def returns_of(episodes: Sequence[Episode]) -> np.ndarray:
     return np.array([episode.total for episode in episodes])
 

@@ -10,7 +10,7 @@ from advisor_rl.envs import Task
 from advisor_rl.offline.cloning import Cloner, fresh_actor
 from advisor_rl.policy import Policy, StatefulPolicy
 from advisor_rl.rollouts import Episode, Stream, episode_seeds, roll_out
-from advisor_rl.training.start import HIDDEN, env_scale
+from advisor_rl.training.start import env_scale
 
 _ROUNDS = 4
 _EPISODES = 10
@@ -21,6 +21,7 @@ def distil(
     teacher: Policy,
     task: Task,
     played: Sequence[Episode],
+    hidden: Sequence[int],
     seed: int,
     on_round: Callable[[int, int], None],
 ) -> tuple[Actor, int]:
@@ -33,7 +34,7 @@ def distil(
     observations = np.concatenate([episode.observations[:-1] for episode in played])
     actions = np.concatenate([episode.actions for episode in played])
     generator = torch.Generator().manual_seed(episode_seeds(seed, Stream.DISTILLATION, 1)[0])
-    clone = fresh_actor(observations, scale, HIDDEN, Head("clip"), generator)
+    clone = fresh_actor(observations, scale, hidden, Head("clip"), generator)
     spent = 0
     for done in range(_ROUNDS):
         on_round(done, _ROUNDS)

@@ -72,9 +72,7 @@ class Learner:
         first actor's `level`, the `pace` depends on how good the policy is.
         """
         actor, critic, settings, fit_critic = start
-        if fit_critic:  # an anchor guards the actor, so its critics need no longer warm-up
-            least = 0 if recipe.anchored else min(FIT_STEPS, steps // 3)
-            recipe = replace(recipe, warmup_steps=max(recipe.warmup_steps, least, 1))
+        recipe, self._actor_ramp = _schedule(recipe, steps, fit_critic)
         self.fit_updates = FIT_UPDATES_A_STEP * min(recipe.warmup_steps, FIT_STEPS) * fit_critic
         learning_steps = max(steps - recipe.warmup_steps, 0)
         self.planned_updates = self.fit_updates + learning_steps * recipe.update_ratio
@@ -94,8 +92,6 @@ class Learner:
             on_episode=self.pace.note,
         )
         self._share = {"none": 0, "append": None}.get(recipe.replay, recipe.offline_share)
-        ramp = min(RAMP_UPDATES, recipe.warmup_steps // 2) if recipe.anchored else RAMP_UPDATES
-        self._actor_ramp = max(recipe.lr_warmup_steps, ramp * fit_critic)
         self._delay = settings.policy_delay if settings.algorithm == "td3" else 1
         self.agent: Agent = (Sac if settings.algorithm == "sac" else Td3)(
             in_precision(actor.network.mlp, precision),
@@ -262,6 +258,17 @@ class Learner:
         self.metrics()
         if not all(tensor.isfinite().all() for tensor in tree_leaves(self.state)):
             raise diverged("gradient")
+
+
+def _schedule(recipe: Recipe, steps: int, fit_critic: bool) -> tuple[Recipe, int]:
+    """The recipe with the warm-up that its critics need, and the updates of the actor's ramp."""
+    if not fit_critic:
+        warmup, ramp = recipe.warmup_steps, 0
+    elif recipe.anchored:  # the anchor guards the actor, so both can be short
+        warmup, ramp = max(recipe.warmup_steps, 1), min(RAMP_UPDATES, recipe.warmup_steps // 2)
+    else:
+        warmup, ramp = max(recipe.warmup_steps, min(FIT_STEPS, steps // 3), 1), RAMP_UPDATES
+    return replace(recipe, warmup_steps=warmup), max(recipe.lr_warmup_steps, ramp)
 
 
 def _first_state(start: Start, critic_polyak: float, device: torch.device) -> State:

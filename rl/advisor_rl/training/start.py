@@ -15,8 +15,6 @@ from advisor_rl.recipe import Recipe
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.anchoring import Survey, anchored_settings
 
-HIDDEN = (256, 256)
-
 CAUTIOUS_TD3 = AgentSettings(
     "td3",
     discount=0.995,
@@ -72,7 +70,7 @@ def _networks(
     if recipe.restarts:
         settings = _reset_settings(settings) if critic else AgentSettings("sac", settings.discount)
         settings = replace(settings, algorithm=recipe.agent.get("algorithm", settings.algorithm))
-        hidden = actor.network.mlp.sizes[1:-1] if actor and critic else (recipe.width,) * 2
+        hidden = actor.network.mlp.sizes[1:-1] if actor and critic else recipe.hidden
         head = Head(stochastic=settings.algorithm == "sac")
         mlp = Mlp((task.layout.width, *hidden, len(task.low) * (1 + head.stochastic)))
         normalizer = actor.normalizer if actor else None
@@ -136,7 +134,7 @@ def _new_critic(
     mlp = Mlp(
         (
             actor.observation_width + actor.action_width,
-            *(old.mlp.sizes[1:-1] if old else (recipe.width,) * 2),
+            *(old.mlp.sizes[1:-1] if old else recipe.hidden),
             1,
         ),
         layer_norm="before",
