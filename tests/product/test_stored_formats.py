@@ -1,4 +1,4 @@
-"""Files that releases 0.1.0 and 0.2.0 wrote, which every later release must open."""
+"""Files that releases 0.1.0 to 0.3.0 wrote, which every later release must open."""
 
 import json
 import shutil
