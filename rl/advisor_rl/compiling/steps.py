@@ -59,12 +59,13 @@ class Step:
         return hashlib.sha256(described.encode()).hexdigest()[: cache.KEY_LENGTH]
 
 
-def compile_steps(*steps: Step, threads: int | None = None) -> None:
+def compile_steps(*steps: Step) -> None:
     """All of them, or on a failure none."""
-    compile = partial(Step.compiled, threads=threads or torch.get_num_threads())
-    with ThreadPoolExecutor() as pool:  # Inductor is not made for threads, and a GPU's runs here
-        apart = {step: pool.submit(compile, step) for step in steps if not step.on_gpu}
-        runs = [apart[step].result() if step in apart else compile(step) for step in steps]
+    threads = torch.get_num_threads()
+    # A GPU's steps go one by one, as they compile in this process and Inductor is not thread-safe.
+    with ThreadPoolExecutor() as pool:
+        apart = {step: pool.submit(step.compiled, threads) for step in steps if not step.on_gpu}
+        runs = [apart[step].result() if step in apart else step.compiled(threads) for step in steps]
     for step, run in zip(steps, runs, strict=True):
         step.run = run
 

@@ -16,7 +16,7 @@ _WIDE = 128
 
 
 def pick_precision(name: str, device: torch.device, *networks: Mlp) -> Precision:
-    """ "auto" is bfloat16 for wide networks on a CPU with instructions for it.
+    """The one named, where "auto" is bfloat16 for wide networks on a CPU with instructions for it.
 
     On a GPU the time goes into launching kernels, and each conversion is one more.
     """

@@ -49,7 +49,10 @@ class Saves:
         self._parts, self._settled = parts, settled
         listed = {self._folder / _STATE, *(self._path(number) for number, *_ in parts)}
         for stale in set(self._folder.iterdir()) - listed:
-            shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+            if stale.is_dir():  # the draft of a write that was killed
+                shutil.rmtree(stale)
+            else:
+                stale.unlink()
 
     def load(self) -> dict[str, Any]:
         """The last state. Its rows follow with `fill`."""
