@@ -45,7 +45,7 @@ def summary(real, out, policy, seed):
             torch.save(clone(data), checkpoint)
         advisor.finetune(
             checkpoint, data, "Hopper-v4", recipe="warmup", steps=50_000, seed=seed, out=folder,
-            episodes=30, **facts,
+            episodes=30, precision="float32", **facts,
         )  # fmt: skip
     return json.loads((folder / "summary.json").read_text())
 

@@ -187,6 +187,8 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--updates", type=json.loads, default=UPDATES, help='as in {"bc": 100}')
     arguments = parser.parse_args()
+    if "d3rlpy" in arguments.only and not arguments.d3rlpy:
+        parser.error("give --d3rlpy, or leave it out of the training with --only")
     arguments.work.mkdir(parents=True, exist_ok=True)
     if arguments.only != ["maze"]:
         compare(arguments)

@@ -1,4 +1,4 @@
-"""Every pretrainer with each of the six recipes, on the imitation library's Pendulum data.
+"""Every pretrainer with the six published recipes, on the imitation library's Pendulum data.
 
 Finished runs are kept in --out and not repeated, so several processes can share the work.
 
@@ -37,7 +37,7 @@ if __name__ == "__main__":
     parser.add_argument("--method", nargs="+", default=["calql", "rebrac", "bc"])
     parser.add_argument("--hidden", nargs="+", type=int, default=[64, 64])
     arguments = parser.parse_args()
-    print(f"| Pretrainer | Offline | {' | '.join(RECIPES)} |\n|---|" + "--:|" * 7)
+    print(f"| Pretrainer | Offline | {' | '.join(RECIPES)} |\n|---|" + "--:|" * (1 + len(RECIPES)))
     for method in arguments.method:
         data = arguments.real / "imitation/final.npz"
         returns = row(data, arguments.out, method, tuple(arguments.hidden))

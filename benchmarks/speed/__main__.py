@@ -10,8 +10,10 @@ from pathlib import Path
 from benchmarks.speed import machine
 from benchmarks.speed.commands import ROOT
 
-DEFAULT = "finetuning", "ensembles", "pretraining", "recipes", "rollouts", "startup", "memory"
-DEFAULT += "control", "growth"
+DEFAULT = (
+    "finetuning", "ensembles", "pretraining", "recipes", "rollouts", "startup", "memory",
+    "control", "growth",
+)  # fmt: skip
 SECTIONS = *DEFAULT, "gpu", "learning"
 
 
@@ -20,11 +22,11 @@ def parse():
     add = parser.add_argument
     add("sections", nargs="*", help=f"by default {', '.join(DEFAULT)}; also gpu and learning")
     add("--quick", action="store_true", help="a smoke test, whose figures mean little")
+    add("--real", type=Path, default=ROOT.parent / "shared/real", help="the folder of public files")
     add = parser.add_argument_group("memory").add_argument
     add("--learn-throughout", action="store_true", help="a million updates, which take hours")
     add = parser.add_argument_group("learning").add_argument
     add("--work", type=Path, default=ROOT / "runs/speed", help="runs that it holds are skipped")
-    add("--real", type=Path, default=ROOT.parent / "shared/real", help="the folder of public files")
     add("--recipes", nargs="+", default=["HalfCheetah=replay-reset", "Walker2d=warmup"])
     add("--steps", type=int, default=20_000)
     add("--seeds", type=int, default=5)
@@ -42,7 +44,7 @@ def main():
         print(f"\n## {name}\n", flush=True)
         try:
             section = importlib.import_module(f"benchmarks.speed.{name}")
-            print(section.measure(options.quick if name == "rollouts" else options))
+            print(section.measure(options))
         except Exception:  # the other sections are still worth having
             traceback.print_exc()
             failed.append(name)

@@ -3,7 +3,9 @@
 import torch
 from benchmarks.speed import jobs
 from benchmarks.speed.finetuning import METHOD, OFTEN
+from benchmarks.speed.jobs import EAGER
 from benchmarks.speed.pretraining import METHODS
+from benchmarks.speed.rollouts import measure_gpu
 from benchmarks.speed.tables import table
 from benchmarks.speed.turns import race
 from benchmarks.speed.workload import CHEETAH
@@ -11,14 +13,10 @@ from benchmarks.speed.workload import CHEETAH
 TARGETS = {"sac": "1,500", "td3": "1,900"}
 """Steps per second on an H100: twice LeanRL's published figures."""
 
-EAGER = "--no-compile", "--precision", "float32"
-
 
 def measure(options):
     if not torch.cuda.is_available():
         return "There is no GPU here that torch can use, so nothing was measured."
-    from benchmarks.speed.rollouts import measure_gpu
-
     print(training("cuda", 1 if options.quick else 3), end="\n\n", flush=True)
     return measure_gpu()
 

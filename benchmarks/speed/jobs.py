@@ -11,6 +11,8 @@ from benchmarks.speed.workload import HIDDEN, TASKS, WARMUP, agent, dataset
 LONG = 100_000
 """The length for which a run is planned. It is ended once it has been timed."""
 
+EAGER = "--no-compile", "--precision", "float32"
+
 _HERE = Path(__file__).parent
 
 

@@ -6,10 +6,11 @@ from itertools import product
 
 import numpy as np
 from benchmarks.speed.commands import ADVISOR, read_json, run
+from benchmarks.speed.jobs import EAGER
 from benchmarks.speed.tables import table
 from scipy import stats
 
-PATHS = {"default": (), "eager": ("--no-compile", "--precision", "float32")}
+PATHS = {"default": (), "eager": EAGER}
 AT_ONCE = 2
 
 

@@ -10,7 +10,8 @@ from advisor.recipes import find_recipe
 from advisor_rl.envs import open_task
 from advisor_rl.recipe import Recipe, Reset
 
-NAMED = "minimal", "warmup", "regularized", "replay", "replay-reset", "mixed", "wsrl", "rlpd"
+ON_SAC = "minimal", "warmup", "regularized", "replay", "replay-reset", "mixed", "wsrl", "rlpd"
+ON_TD3 = "minimal", "regularized", "anchored", "anchored-replay"
 RESETS = "full", "last-layers", "shrink-perturb", "dormant"
 
 PERIOD = 1_000
@@ -21,17 +22,17 @@ TURN = 20
 
 def cases():
     """Each algorithm's `minimal` comes before the rest."""
-    anchor = Recipe("KL anchor", kl_weight=0.1)
+    kl = Recipe("KL anchor", kl_weight=0.1)
     sac = [
-        *(find_recipe(name, 100_000) for name in NAMED),
-        anchor,
+        *(find_recipe(name, 100_000) for name in ON_SAC),
+        kl,
         Recipe("learning-rate warm-up", lr_warmup_steps=10 * PERIOD),
         *(Recipe(f"{kind} replay", replay=kind) for kind in ("append", "generated")),
         *(Recipe(f"{kind} reset", reset=Reset(kind, PERIOD // 2, PERIOD)) for kind in RESETS),
         Recipe("5-step returns", agent={"return_steps": 5}),
         Recipe("LayerNorm critics", critics=2),
     ]
-    td3 = [Recipe("minimal"), find_recipe("regularized", 100_000), anchor]
+    td3 = [*(find_recipe(name, 100_000) for name in ON_TD3), kl]
     return [("sac", recipe) for recipe in sac] + [("td3", recipe) for recipe in td3]
 
 
@@ -64,6 +65,7 @@ def measure(options):
         "and log nothing. `warmup` runs the same code as `minimal`, and so shows the noise. "
         "`replay` is separate replay, and `regularized` the regulariser. A reset comes every "
         f"{PERIOD:,} steps. Only matrix products count as arithmetic. Fitting the model for "
-        "generated replay happens once before a run, and is left out.",
+        "generated replay, and cloning the data for `anchored-replay`, happen once before a run "
+        "and are left out.",
         labels=2,
     )

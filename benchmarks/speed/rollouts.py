@@ -11,6 +11,8 @@ from time import perf_counter
 import gymnasium as gym
 import mujoco
 import torch
+from benchmarks.speed.tables import table
+from benchmarks.speed.workload import CHEETAH, HIDDEN
 
 from advisor.options import Options
 from advisor.setting import open_setting
@@ -21,45 +23,39 @@ from advisor_rl.rollouts import Stream, episode_seeds, random_policy, returns_of
 from advisor_rl.rollouts.workers import usable_cores
 from advisor_rl.training.start import env_scale
 
-ZOO = Path(__file__).resolve().parents[3] / "shared/real/zoo"
-TASKS = "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Pendulum-v1", "AdroitHandDoor-v1"
+TASKS = CHEETAH, "Hopper-v5", "Walker2d-v5", "Pendulum-v1", "AdroitHandDoor-v1"
 SAMPLED_STEPS = 3_000
 """SB3 with one environment, and the limit, are timed on about so many steps and scaled."""
 
 
-def measure(quick=False, tasks=TASKS, rounds=2):
-    episodes, rounds, horizon = (20, 1, 50) if quick else (100, rounds, None)
-    rows = [
-        "| Task | Route | Steps | advisor | SB3, 1 environment | SB3, 20 | Over the limit "
-        "| Start-up: advisor, SB3 with 20 |",
-        "|---|---|--:|--:|--:|--:|--:|--:|",
-    ]
-    untrained = []
-    for env in tasks:
-        with _policy_file(env) as file:
+def measure(options):
+    episodes, rounds, horizon = (20, 1, 50) if options.quick else (100, 2, None)
+    zoo, rows, untrained = options.real / "zoo", [], []
+    for env in TASKS:
+        with _policy_file(env, zoo) as file:
             rows.append(_row(env, file, episodes, rounds, horizon))
-            untrained += [env] * (ZOO not in file.parents)
-    notes = (
+            untrained += [env] * (zoo not in file.parents)
+    return table(
+        ["Task", "Route", "Steps", "advisor", "SB3, 1 environment", "SB3, 20", "Over the limit",
+         "Start-up: advisor, SB3 with 20"],
+        rows,
         f"{episodes} episodes of a 2 x 256 SAC policy on {usable_cores()} cores, the best of "
         f"{rounds} turns each. SB3's times are scaled to the steps that advisor played; with one "
         f"environment it plays about {SAMPLED_STEPS:,}. The limit is the same actions sent to "
         "`mj_step` (to the environment's `step` on the gymnasium route) on all cores at once. "
         "Start-up is loading the policy and building the environments; advisor's checks and its "
-        f"forks count as playing. Untrained policies: {', '.join(untrained) or 'none'}."
-    )
-    return "\n".join([*rows, "", notes])
+        f"forks count as playing. Untrained policies: {', '.join(untrained) or 'none'}.",
+        labels=2,
+    )  # fmt: skip
 
 
 def measure_gpu(device="cuda", counts=(100, 1_000, 4_000), horizon=200):
     """An untrained policy's episodes of HalfCheetah, kept short to save time."""
-    rows = [
-        f"| Episodes of {horizon} steps | Warp | {usable_cores()} cores | Ratio | Mean returns |",
-        "|--:|--:|--:|--:|--:|",
-    ]
-    with open_task("HalfCheetah-v5", horizon=horizon) as task:
+    rows = []
+    with open_task(CHEETAH, horizon=horizon) as task:
         states = roll_out(random_policy(task, 0), task, [0])[0].observations
         generator = torch.Generator().manual_seed(0)
-        actor = fresh_actor(states, env_scale(task), (256, 256), Head(), generator)
+        actor = fresh_actor(states, env_scale(task), HIDDEN, Head(), generator)
         warp, startups = replace(task, route="warp", device=device), []
         for count in counts:
             seeds = episode_seeds(0, Stream.DIAGNOSIS, count)
@@ -68,15 +64,18 @@ def measure_gpu(device="cuda", counts=(100, 1_000, 4_000), horizon=200):
             theirs, sample = _timed(roll_out, actor, task, seeds[: 64 * usable_cores()])
             theirs *= count / len(sample)
             means = returns_of(played[: len(sample)]).mean(), returns_of(sample).mean()
-            rows.append(
-                f"| {count:,} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}x "
-                f"| {means[0]:.1f}, {means[1]:.1f} |"
-            )
-    notes = (
+            rows.append([
+                f"{count:,}", f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}x",
+                f"{means[0]:.1f}, {means[1]:.1f}",
+            ])  # fmt: skip
+    return table(
+        [f"Episodes of {horizon} steps", "Warp", f"{usable_cores()} cores", "Ratio",
+         "Mean returns"],
+        rows,
         "The cores play at most 64 episodes each, and their time is scaled. Warp's start-up, with "
-        f"compilation and capture, took {', '.join(f'{each:.1f}' for each in startups)} s."
-    )
-    return "\n".join([*rows, "", notes])
+        f"compilation and capture, took {', '.join(f'{each:.1f}' for each in startups)} s.",
+        labels=0,
+    )  # fmt: skip
 
 
 def _row(env, file, episodes, rounds, horizon):
@@ -90,11 +89,11 @@ def _row(env, file, episodes, rounds, horizon):
         _, one = _theirs(env, file, 1, few, horizon)
         turns.append((ours, steps * one, steps * twenty, limit, our_start, their_start))
     ours, one, twenty, limit, our_start, their_start = map(min, zip(*turns, strict=True))
-    return (
-        f"| {env} | {played[0].route} | {steps:,} | {ours:.2f} s | {one:.1f} s ({one / ours:.1f}x) "
-        f"| {twenty:.2f} s ({twenty / ours:.1f}x) | {ours / limit:.2f}x "
-        f"| {our_start:.2f} s, {their_start:.2f} s |"
-    )
+    return [
+        env, played[0].route, f"{steps:,}", f"{ours:.2f} s", f"{one:.1f} s ({one / ours:.1f}x)",
+        f"{twenty:.2f} s ({twenty / ours:.1f}x)", f"{ours / limit:.2f}x",
+        f"{our_start:.2f} s, {their_start:.2f} s",
+    ]  # fmt: skip
 
 
 def _ours(env, file, episodes, horizon):
@@ -152,12 +151,12 @@ def _bare_rate(name, episodes):
 
 
 @contextmanager
-def _policy_file(env):
+def _policy_file(env, zoo):
     """The zoo's policy for a locomotion task where there is one, else an untrained one."""
     from stable_baselines3 import SAC
 
     old = env.replace("-v5", "-v3")
-    if env.endswith("-v5") and (file := ZOO / f"sac-{old}" / f"{old}.zip").exists():
+    if env.endswith("-v5") and (file := zoo / f"sac-{old}" / f"{old}.zip").exists():
         yield file
         return
     with tempfile.TemporaryDirectory() as folder:

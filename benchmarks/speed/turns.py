@@ -53,7 +53,8 @@ class Side:
     def resume(self):
         self._polled = time.perf_counter()
         if self.process:
-            return self.signal(signal.SIGCONT)
+            self.signal(signal.SIGCONT)
+            return
         with self._errors.open("w") as errors:
             self.process = subprocess.Popen(
                 [str(word) for word in (*self.job.command, "--out", self.out)],
@@ -63,7 +64,6 @@ class Side:
                 stderr=errors,
                 process_group=0,
             )
-        return None
 
     def signal(self, number):
         with suppress(ProcessLookupError):
