@@ -16,7 +16,7 @@ from torch import Tensor
 from advisor_rl.agents.parameters import Parameters
 from advisor_rl.data import Transitions
 from advisor_rl.networks import Mlp, Weights
-from advisor_rl.training.tabulation import Table
+from advisor_rl.training.tabulation import Tabulation
 
 Denoiser = Callable[[Tensor, Tensor], Tensor]
 """D(x, σ): the expected clean rows, given noisy ones (batch, columns) and their σ (batch, 1)."""
@@ -45,7 +45,7 @@ def generate(
     """`size` new transitions, in no order, from a model that is fitted to `rows`."""
     # Every draw is made on the CPU, so that a seed means the same noise on any device.
     generator, rng = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
-    table = Table(rows)
+    table = Tabulation(rows)
     columns = table.modelled.shape[1]
     inputs = columns + 2 * _FREQUENCIES + table.given.shape[1]
     mlp = Mlp((inputs, *[width] * _LAYERS, columns), "silu")

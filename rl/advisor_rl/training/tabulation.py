@@ -27,7 +27,7 @@ class _Values:
         return np.where(self.two_valued, ends, array.clip(self.low, self.high))
 
 
-class Table:
+class Tabulation:
     """Rows (s, a, r, s' - s, terminal), as standardised `modelled` columns and 0/1 `given` ones.
 
     A step is small beside the spread of the states: the model's error in s' would drown it.
