@@ -46,7 +46,7 @@ _CATALOGUE = {
         (Recipe("replay", 256, replay="separate"), 1 / 10),
         (Recipe("replay-reset", 5_000, replay="separate", reset=Reset()), 1 / 10),
         (Recipe("mixed", 256, regularize=True, replay="separate"), 1 / 10),
-        (_ANCHORED, 1 / 10),
+        (replace(_ANCHORED, data_fit_updates=30_000), 1 / 10),
         (
             replace(
                 _ANCHORED,
@@ -92,8 +92,12 @@ def _named(name: Any, steps: int) -> Recipe:
             f"There is no recipe called {name}. Use one of {', '.join(_CATALOGUE)}, or a TOML file."
         )
     recipe, share = _CATALOGUE[name]
-    warmup = min(recipe.warmup_steps, round(share * steps))
-    return replace(recipe, warmup_steps=warmup, clone_updates=min(recipe.clone_updates, steps))
+    return replace(
+        recipe,
+        warmup_steps=min(recipe.warmup_steps, round(share * steps)),
+        clone_updates=min(recipe.clone_updates, steps),
+        data_fit_updates=min(recipe.data_fit_updates, steps),
+    )
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -32,8 +32,8 @@ _ADVICE = {
     Regime.SUPERIOR: Recommendation(
         "anchored",
         "pi0-centric",
-        "The policy is better than its data, so replaying the data would pull it down. "
-        "Learn from online steps alone, and let the policy move only as fast as is safe.",
+        "The policy is better than its data, so do not replay it. Fit the critics first, then "
+        "learn from online steps alone, and let the policy move only as fast as is safe.",
         f"In {_STUDY}, π0-centric methods won 24 of 32 Superior settings and lost 2.",
     ),
     Regime.COMPARABLE: Recommendation(

@@ -74,6 +74,8 @@ class Recipe:
     """The steps of learning over which both learning rates rise from zero."""
     anchored: bool = False
     """Go on as anchored TD3, with settings that follow from the task, not from the checkpoint."""
+    data_fit_updates: int = 0
+    """Critics that are fitted before the actor moves get so many updates, mostly on the dataset."""
 
     # Stability around the data
     replay: Literal["none", "append", "separate", "generated"] = "none"
@@ -99,7 +101,8 @@ class Recipe:
         subject = f"The recipe {self.name}"
         _check_types(subject, Recipe, vars(self))
         _check_types(subject, AgentSettings, self.agent)
-        numbers = [self.warmup_steps, self.kl_weight, self.lr_warmup_steps, self.clone_updates]
+        numbers = [self.warmup_steps, self.kl_weight, self.lr_warmup_steps]
+        numbers += [self.clone_updates, self.data_fit_updates]
         signed = "reward_shift", "target_entropy", "entropy_per_action"
         numbers += [v for k, v in self.agent.items() if _is_number(v) and k not in signed]
         counts = "batch_size", "policy_delay", "return_steps", "cql_samples"

@@ -16,6 +16,7 @@ from advisor.tuning.tryouts import best_episodes
 from advisor_rl.networks import Mlp
 from advisor_rl.settings import AgentSettings
 from advisor_rl.training.anchoring import Level, Pace, Survey, anchored_settings
+from advisor_rl.training.replay import Replay
 from support.runs import DIAL, opened, outcome, play, sabotaged, sending
 from support.tasks import Dial, constant, dial, dial_data, small_agent
 
@@ -37,12 +38,38 @@ def mixture(poor, good):
 
 
 @pytest.mark.parametrize("agent", [("sac", 2), ("td3", 1), ("td3", 0)])
-def test_a_superior_policy_is_kept_and_improved_without_the_data(agent, tmp_path):
+def test_a_superior_policy_is_kept_and_improved_without_replay(agent, tmp_path):
     start = small_agent(agent[0], critics=agent[1], lean=0.0)
     run = tuned(start, dial_data(-0.8), tmp_path, steps=800)
     assert (run.recipe, run.settings.replay) == ("anchored", "none")
     assert abs(run.initial_return) < 1 and run.final_return > 3
     assert [point.step for point in run.curve].count(0) == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "fits", "share"),
+    [
+        (dial_data(-0.8), 200, 0.8),
+        (dial_data(-0.8) | {"rewards": np.zeros(2000)}, 40, 0),
+        (None, 40, 0),
+    ],
+)
+def test_anchored_draws_on_labelled_data_only_before_its_actor_moves(
+    data, fits, share, tmp_path, monkeypatch
+):
+    drawn, draw = [], Replay.draw
+
+    def watched(replay, size, *arguments):
+        places = draw(replay, size, *arguments)
+        if size == 40:  # the analysis draws other numbers of rows
+            drawn.append(np.mean(replay.batch(replay.table.rows[places]).actions.numpy() < -0.5))
+        return places
+
+    monkeypatch.setattr(Replay, "draw", watched)
+    options = {"recipe": "anchored", "steps": 200, "data_return": -8 if data else None}
+    settings = {"width": 16, "batch_size": 40, "exploration_noise": 0.01}
+    tuned(small_agent(lean=0.5), data, tmp_path, **options, settings=settings)
+    assert drawn == pytest.approx([share] * fits + [0] * 2 * 180)
 
 
 def test_the_clone_of_a_mixtures_best_episodes_replaces_an_inferior_policy(tmp_path):
@@ -138,6 +165,16 @@ def test_discount_and_reward_scale(survey, own, inherits, discount, scale):
     )
     assert (found.discount, found.reward_scale) == pytest.approx((discount, scale))
     assert (found.actor_lr, found.critic_lr) == pytest.approx((3e-4, 1e-3 / 4))
+
+
+@pytest.mark.parametrize(
+    ("horizon", "delayed", "sight"),
+    [(100, False, (0.95, 1)), (101, False, (0.98, 3)), (100, True, (0.98, 3))],
+)
+def test_a_brief_task_with_dense_rewards_looks_less_far(horizon, delayed, sight):
+    survey = Survey(horizon, delayed=delayed)
+    found = anchored_settings(survey, ACTOR, CRITIC, AgentSettings(), inherits_critics=False)
+    assert (found.discount, found.return_steps) == sight
 
 
 @pytest.mark.parametrize(

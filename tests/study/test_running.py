@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from advisor.options import Options
 from advisor.study import pool
 from advisor.study.datasets import mixture
 from advisor.study.table import read_table
+from advisor_rl.checkpoints import save_checkpoint
 from support.studies import study_file
 from support.tasks import dial_data
 
@@ -97,6 +99,18 @@ def test_a_study_goes_on_from_its_table_alone(performed):
     performed.clear()
     assert results(run(*MADE, out="next")) == results(whole)
     assert [name.split()[0] for name in performed] == ["dataset", "pretraining", "run"]
+
+
+def test_a_policy_is_known_by_its_tensors_or_by_its_whole_file(performed):
+    digest = run(*MADE, more="seeds = 1").rows[1].digest
+    file, table = next(Path("out/jobs").glob("pre*/policy.safetensors")), Path("out/results.csv")
+    first, whole = table.read_text(), hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    table.write_text(first.replace(digest, whole))
+    assert not run(*MADE).missing
+    table.write_text(first)
+    save_checkpoint(replace(advisor.load_checkpoint(file), layout=None), file)
+    assert whole != hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    assert not run(*MADE).missing
 
 
 def test_a_policy_that_comes_out_differently_is_not_mixed_with_the_first(performed):

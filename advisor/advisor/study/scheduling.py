@@ -68,7 +68,7 @@ class Schedule:
                 return
             row = Row(job.key, job.names, Status.FAILED, cause=str(error))
         known = self._folder.is_done(job)
-        if known and row.status is Status.DONE and row.digest != self._folder.rows[job].digest:
+        if known and row.status is Status.DONE and not row.made_the_same(self._folder.rows[job]):
             cause = (
                 f"It differs from the one that earlier jobs used. Restore jobs/{job.folder}, or "
                 f"delete its row from {RESULTS} to repeat all that rests on it."

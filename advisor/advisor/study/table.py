@@ -83,9 +83,15 @@ class Row:
     evaluation_steps: int | None = None
     seconds: float | None = None
     digest: str = ""
-    """Of the dataset or the policy that the job made."""
+    """Of the dataset that the job made, or of its policy's tensors and of their file.
+
+    A file changes with any setting that a release adds, but older tables hold its digest alone.
+    """
     cause: str = ""
     curve: Curve = ()
+
+    def made_the_same(self, other: "Row") -> bool:
+        return not set(self.digest.split()).isdisjoint(other.digest.split())
 
     def return_at(self, step: float) -> float:
         """The last evaluation up to `step`."""

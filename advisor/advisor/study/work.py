@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
 import advisor
 from advisor.diagnosis import Diagnosis
 from advisor.options import Options
@@ -57,11 +59,13 @@ def _dataset(folder: Path, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _pretraining(folder: Path, arguments: dict[str, Any]) -> dict[str, Any]:
     result = _resumed(folder, arguments) or advisor.pretrain(out=folder, **_with_data(arguments))
+    file = (folder / "policy.safetensors").read_bytes()
+    tensors = b"".join(each["data"] for _, each in sorted(safetensors.deserialize(file)))
     return {
         "policy_return": result.final_return,
         "steps": result.steps,
         "seconds": result.seconds,
-        "digest": _digest((folder / "policy.safetensors").read_bytes()),
+        "digest": f"{_digest(tensors)} {_digest(file)}",
     }
 
 

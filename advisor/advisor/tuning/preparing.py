@@ -56,11 +56,10 @@ class Preparation:
         slots = 1 if task.tensor_device is None else len(task.own_batch())
         advised = diagnosis.recommendation.recipe if diagnosis else ""
         plan = Plan.of(training, task, advised, slots, steps_of(played))
+        _require_time_for(plan.recipe, plan.steps)
+        rows, first = _rows(setting, plan.recipe), Winner(None, played)
+        plan = replace(plan, recipe=_suited(plan.recipe, setting.dataset, rows, diagnosis))
         recipe = plan.recipe
-        _require_time_for(recipe, plan.steps)
-        if recipe.replay != "none":
-            _refuse_unlabelled(setting.dataset, diagnosis)
-        rows, first = _rows(setting, recipe), Winner(None, played)
         self.tryouts = self._tryouts(rows, plan, plays=rehearsal or bool(played))
         if self.tryouts and not rehearsal:
             first = self.tryouts.winner(played, self.notes)
@@ -218,9 +217,9 @@ def _rows(setting: Setting, recipe: Recipe) -> Transitions | None:
 def _replayed(
     rows: Transitions, recipe: Recipe, options: Options, *, rehearsal: bool
 ) -> Transitions:
-    """A recipe that replays no rows keeps a few for the analysis alone."""
+    """A recipe that learns from no rows keeps a few for the analysis alone."""
     (seed,) = episode_seeds(options.seed, Stream.AGENT, 1, start=2)
-    if recipe.replay == "none":
+    if recipe.replay == "none" and not recipe.data_fit_updates:
         picked = np.random.default_rng(seed).integers(len(rows.rewards), size=_ANALYSED_ROWS)
         return rows.taking(picked)
     if recipe.replay != "generated" or rehearsal:
@@ -242,15 +241,21 @@ def _require_time_for(recipe: Recipe, steps: int) -> None:
         )
 
 
-def _refuse_unlabelled(dataset: Dataset | None, diagnosis: Diagnosis | None) -> None:
-    """Zeros in place of rewards would teach the critics that half of every batch pays nothing."""
-    if dataset is None or dataset.rewards is None or dataset.rewards.any():
-        return
-    if diagnosis is None or diagnosis.dataset.mean != 0:
-        raise InputError(
-            f"Every reward in {dataset.name} is zero, and the recipe would train on them. Compute "
-            "them with --reward module:function, or pass --data-return 0 if they are true."
-        )
+def _suited(
+    recipe: Recipe, dataset: Dataset | None, rows: Transitions | None, diagnosis: Diagnosis | None
+) -> Recipe:
+    """Replay needs the data's rewards. A fit of the critics goes without data that has none."""
+    if dataset is None or rows is None:
+        return replace(recipe, data_fit_updates=0)
+    if dataset.known_rewards().any() or (diagnosis and diagnosis.dataset.mean == 0):
+        return recipe
+    # Zeros in place of rewards would teach the critics that much of every batch pays nothing.
+    if recipe.replay == "none":
+        return replace(recipe, data_fit_updates=0)
+    raise InputError(
+        f"Every reward in {dataset.name} is zero, and the recipe would train on them. Compute "
+        "them with --reward module:function, or pass --data-return 0 if they are true."
+    )
 
 
 def _count(report: OnProgress, stage: str, done: int, total: int) -> None:

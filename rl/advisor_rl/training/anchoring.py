@@ -30,7 +30,8 @@ _ACTOR_LR, _CRITIC_LR, _NARROW = 3e-4, 1e-3, 64
 """An Adam step moves a layer's output in proportion to its width, so wider ones get less."""
 _WEIGHT_PER_ACTION = 0.02
 """The more actions there are, the more of the critics' gradient is noise."""
-_SHORT_SIGHT, _USUAL_SIGHT, _LONG_SIGHT = 0.98, 0.99, 0.995
+_BRIEF_SIGHT, _SHORT_SIGHT, _USUAL_SIGHT, _LONG_SIGHT = 0.95, 0.98, 0.99, 0.995
+_BRIEF_HORIZON = 100
 _TYPICAL_Q = 50.0
 _NOISE_TAPER = 0.4
 
@@ -60,6 +61,11 @@ class Survey:
     delayed: bool = True
     """Whether an action may pay much later: episodes can end early, or rewards are sparse."""
 
+    @property
+    def brief(self) -> bool:
+        """Whether an action shows its worth within a few steps."""
+        return not self.delayed and self.horizon <= _BRIEF_HORIZON
+
 
 def anchored_settings(
     survey: Survey,
@@ -83,6 +89,8 @@ def anchored_settings(
         actor_lr=_ACTOR_LR * _narrowness(actor),
         critic_lr=_CRITIC_LR * _narrowness(critic),
         discount=discount,
+        # The later steps of a return carry their exploration noise into it.
+        return_steps=1 if survey.brief else _ANCHORED.return_steps,
         reward_scale=scale,
         reward_shift=shift,
         anchor_weight=_WEIGHT_PER_ACTION * actor.sizes[-1],
@@ -94,7 +102,8 @@ def anchored_settings(
 def _discount(survey: Survey, own: float) -> float:
     """A short sight gives the cleaner gradient, wherever it is enough."""
     needed = min(max(1 - 5 / survey.horizon, _SHORT_SIGHT), _LONG_SIGHT)
-    needed = needed if survey.delayed else _SHORT_SIGHT
+    if not survey.delayed:
+        needed = _BRIEF_SIGHT if survey.brief else _SHORT_SIGHT
     # A checkpoint that sees further than is usual was tuned by somebody who found that it must.
     return max(needed, own) if own > _USUAL_SIGHT else needed
 

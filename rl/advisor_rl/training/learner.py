@@ -34,6 +34,8 @@ DORMANCY_ROWS = 4_096
 # New critics learn the values of the frozen actor from this many of its own steps.
 FIT_STEPS = 5_000
 FIT_UPDATES_A_STEP = 2
+FIT_DATA_SHARE = 0.8
+"""Even poor data shows what other actions do, and the targets still follow the actor."""
 FIT_POLYAK = 0.05
 """A return travels back one step for each 1 / polyak updates, and a frozen actor bears the pace."""
 RAMP_UPDATES = 2_000
@@ -73,7 +75,8 @@ class Learner:
         """
         actor, critic, settings, fit_critic = start
         recipe, self._actor_ramp = _schedule(recipe, steps, fit_critic)
-        self.fit_updates = FIT_UPDATES_A_STEP * min(recipe.warmup_steps, FIT_STEPS) * fit_critic
+        own_fit = FIT_UPDATES_A_STEP * min(recipe.warmup_steps, FIT_STEPS)
+        self.fit_updates = (recipe.data_fit_updates or own_fit) * fit_critic
         learning_steps = max(steps - recipe.warmup_steps, 0)
         self.planned_updates = self.fit_updates + learning_steps * recipe.update_ratio
         self.start, self.recipe, self.precision, self._steps = start, recipe, precision, steps
@@ -244,7 +247,8 @@ class Learner:
 
     def _fit_critic(self) -> None:
         """Policy evaluation, for critics that are new. The actor stays as it is."""
-        self._metrics |= self._updates(1, False, self._share, self._rng)
+        share = FIT_DATA_SHARE if self.recipe.data_fit_updates else self._share
+        self._metrics |= self._updates(1, False, share, self._rng)
         self.fitted += 1
         if self.fitted == self.fit_updates:
             self.state.critic.polyak.fill_(self._critic_polyak)
