@@ -64,7 +64,7 @@ def dataset(env):
 
 def learning(checkpoint, recipe, task, env, *, compiled):
     """Steps in this process, past the warm-up: the default path, or eager float32."""
-    recipe, offline = replace(recipe, warmup_steps=WARMUP), None
+    recipe, offline = replace(recipe, warmup_steps=WARMUP, data_fit_updates=0), None
     if recipe.replay != "none":
         offline = advisor.load_dataset(dataset(env)).transitions(task.horizon)
     start = starting_point(advisor.load_checkpoint(checkpoint), recipe, task, 0)

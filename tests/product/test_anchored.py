@@ -47,15 +47,16 @@ def test_a_superior_policy_is_kept_and_improved_without_replay(agent, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "fits", "share"),
+    ("data", "data_return", "fits", "share", "note"),
     [
-        (dial_data(-0.8), 200, 0.8),
-        (dial_data(-0.8) | {"rewards": np.zeros(2000)}, 40, 0),
-        (None, 40, 0),
+        (dial_data(-0.8), None, 200, 0.8, ""),
+        (dial_data(-0.8), -8, 40, 0, "not been checked"),
+        (dial_data(-0.8) | {"rewards": np.zeros(2000)}, None, 40, 0, "not been checked"),
+        (None, None, 40, 0, ""),
     ],
 )
-def test_anchored_draws_on_labelled_data_only_before_its_actor_moves(
-    data, fits, share, tmp_path, monkeypatch
+def test_anchored_draws_on_checked_data_only_and_before_its_actor_moves(
+    data, data_return, fits, share, note, tmp_path, monkeypatch
 ):
     drawn, draw = [], Replay.draw
 
@@ -66,10 +67,29 @@ def test_anchored_draws_on_labelled_data_only_before_its_actor_moves(
         return places
 
     monkeypatch.setattr(Replay, "draw", watched)
-    options = {"recipe": "anchored", "steps": 200, "data_return": -8 if data else None}
+    options = {"recipe": "anchored", "steps": 200, "data_return": data_return}
     settings = {"width": 16, "batch_size": 40, "exploration_noise": 0.01}
-    tuned(small_agent(lean=0.5), data, tmp_path, **options, settings=settings)
+    run = tuned(small_agent(lean=0.5), data, tmp_path, **options, settings=settings)
     assert drawn == pytest.approx([share] * fits + [0] * 2 * 180)
+    assert [note in each for each in run.notes if "fitted without" in each] == [True] * bool(note)
+
+
+@pytest.mark.parametrize(("gravity", "fits"), [(10, 50), (14, 0)])
+def test_anchored_does_not_fit_on_data_from_other_physics(gravity, fits, tmp_path):
+    data, options = tmp_path / "data", {"score_range": (-1600, 0), "episodes": 5}
+    advisor.collect(constant(0.0), "Pendulum-v1", env_kwargs={"g": gravity}, episodes=5, out=data)
+    rows = advisor.load_dataset(data)
+    agent, training = small_agent(observations=3), Training(steps=50, recipe="anchored")
+    with prepared(agent, replace(rows, env=None), "Pendulum-v1", training, options) as ready:
+        assert ready.learner.recipe.data_fit_updates == fits
+        assert any("another task" in note for note in ready.notes) == (not fits)
+
+
+def test_anchored_keeps_only_so_many_rows_for_its_fit(monkeypatch):
+    monkeypatch.setattr("advisor.tuning.rows._FITTED_ROWS", 1500)
+    training = Training(steps=50, recipe="anchored", compile=False)
+    with prepared(small_agent(lean=0.5), dial_data(-0.8), dial, training, DIAL.copy()) as ready:
+        assert ready.learner.replay.offline_size == 1500
 
 
 def test_the_clone_of_a_mixtures_best_episodes_replaces_an_inferior_policy(tmp_path):

@@ -104,13 +104,12 @@ def test_a_study_goes_on_from_its_table_alone(performed):
 def test_a_policy_is_known_by_its_tensors_or_by_its_whole_file(performed):
     digest = run(*MADE, more="seeds = 1").rows[1].digest
     file, table = next(Path("out/jobs").glob("pre*/policy.safetensors")), Path("out/results.csv")
-    first, whole = table.read_text(), hashlib.sha256(file.read_bytes()).hexdigest()[:16]
-    table.write_text(first.replace(digest, whole))
+    whole = hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    table.write_text(table.read_text().replace(digest, whole))
     assert not run(*MADE).missing
-    table.write_text(first)
     save_checkpoint(replace(advisor.load_checkpoint(file), layout=None), file)
     assert whole != hashlib.sha256(file.read_bytes()).hexdigest()[:16]
-    assert not run(*MADE).missing
+    assert not run(*MADE, more="seeds = 3").missing
 
 
 def test_a_policy_that_comes_out_differently_is_not_mixed_with_the_first(performed):

@@ -10,7 +10,7 @@ import torch
 
 import advisor
 from advisor import Recipe
-from advisor.tuning import preparing
+from advisor.tuning import rows
 from advisor_rl.compiling import graphed
 from advisor_rl.data import Transitions
 from advisor_rl.recipe import Reset
@@ -82,7 +82,7 @@ def test_a_tensor_environment_is_forecast_and_resumed(algorithm, mode, tmp_path)
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_distilled_function_learns_beside_generated_rows(device, tmp_path, monkeypatch):
     monkeypatch.setattr(distillation, "_UPDATES", 50)
-    monkeypatch.setattr(preparing, "generate", partial(preparing.generate, size=600, updates=20))
+    monkeypatch.setattr(rows, "generate", partial(rows.generate, size=600, updates=20))
     options = {"recipe": Recipe("any", 10, replay="generated"), "device": device, **DIAL}
     run = advisor.finetune(constant(0.5), dial_data(0), dial, steps=60, out=tmp_path, **options)
     assert run.steps == 60 and run.final_return == pytest.approx(5, abs=1)

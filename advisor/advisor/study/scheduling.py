@@ -77,6 +77,8 @@ class Schedule:
         rows = {} if known else {job: row}
         if row.status is Status.DONE:
             self._ready.add(job)
+            if known:  # an older table thus comes to know a policy by its tensors
+                rows[job] = replace(self._folder.rows[job], digest=row.digest)
         else:
             rows |= self._blocked(job, f"{job.names} failed. {row.cause}")
         self._folder.record(rows)

@@ -7,8 +7,6 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from advisor.acceleration import compile_again, compile_if_worthwhile
 from advisor.diagnosis import Diagnosis
 from advisor.folders import RunFolder
@@ -20,9 +18,10 @@ from advisor.tuning.curve import Curve, Trial
 from advisor.tuning.driving import play
 from advisor.tuning.origin import Origin
 from advisor.tuning.plan import Plan, Training
+from advisor.tuning.rows import stored_rows, trainable_rows, with_safe_fit
 from advisor.tuning.surveying import level, survey
 from advisor.tuning.tryouts import Tryouts, Winner, budget_objection
-from advisor_rl.data import Dataset, Transitions
+from advisor_rl.data import Transitions
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
 from advisor_rl.envs.observations import image_keys
@@ -30,10 +29,7 @@ from advisor_rl.errors import InputError
 from advisor_rl.recipe import Recipe
 from advisor_rl.rollouts import Episode, Stream, episode_seeds, returns_of, steps_of
 from advisor_rl.training.distillation import distil
-from advisor_rl.training.generation import generate
 from advisor_rl.training.start import starting_point
-
-_ANALYSED_ROWS = 1024
 
 
 class Preparation:
@@ -57,9 +53,10 @@ class Preparation:
         advised = diagnosis.recommendation.recipe if diagnosis else ""
         plan = Plan.of(training, task, advised, slots, steps_of(played))
         _require_time_for(plan.recipe, plan.steps)
-        rows, first = _rows(setting, plan.recipe), Winner(None, played)
-        plan = replace(plan, recipe=_suited(plan.recipe, setting.dataset, rows, diagnosis))
-        recipe = plan.recipe
+        rows, first = trainable_rows(setting, plan.recipe, diagnosis), Winner(None, played)
+        check = diagnosis if played and options.data_return is None else None
+        recipe = with_safe_fit(plan.recipe, rows, check, self.notes)
+        plan = replace(plan, recipe=recipe)
         self.tryouts = self._tryouts(rows, plan, plays=rehearsal or bool(played))
         if self.tryouts and not rehearsal:
             first = self.tryouts.winner(played, self.notes)
@@ -91,7 +88,7 @@ class Preparation:
             simulator=task.simulator,
             slots=slots,
         )
-        offline = rows and _replayed(rows, recipe, options, rehearsal=rehearsal)
+        offline = rows and stored_rows(rows, recipe, options, rehearsal=rehearsal)
         self.learner = learner = origin.learner(
             offline, pick_device(options.device), task.tensor_device
         )
@@ -200,34 +197,6 @@ def _open_records(course: Course) -> None:
     course.open()
 
 
-def _rows(setting: Setting, recipe: Recipe) -> Transitions | None:
-    """The dataset's. A recipe that replays none also takes data that cannot be trained on."""
-    dataset, task = setting.dataset, setting.task
-    if dataset is None:
-        return None
-    try:
-        rows = dataset.transitions(task.horizon)
-    except InputError:
-        if recipe.replay == "none":
-            return None
-        raise
-    return rows._replace(actions=rows.actions.clip(task.low, task.high))
-
-
-def _replayed(
-    rows: Transitions, recipe: Recipe, options: Options, *, rehearsal: bool
-) -> Transitions:
-    """A recipe that learns from no rows keeps a few for the analysis alone."""
-    (seed,) = episode_seeds(options.seed, Stream.AGENT, 1, start=2)
-    if recipe.replay == "none" and not recipe.data_fit_updates:
-        picked = np.random.default_rng(seed).integers(len(rows.rewards), size=_ANALYSED_ROWS)
-        return rows.taking(picked)
-    if recipe.replay != "generated" or rehearsal:
-        return rows
-    counting = partial(_count, options.on_progress)
-    return generate(rows, seed=seed, device=pick_device(options.device), on_progress=counting)
-
-
 def _require_time_for(recipe: Recipe, steps: int) -> None:
     """Refuse a run that would end before its warm-up does, or before its first reset."""
     needed, cause = recipe.warmup_steps, f"warms up for {recipe.warmup_steps:,} steps"
@@ -239,23 +208,6 @@ def _require_time_for(recipe: Recipe, steps: int) -> None:
             f"The recipe {recipe.name} {cause}, but the run has {steps:,}. "
             "Raise --steps or --budget."
         )
-
-
-def _suited(
-    recipe: Recipe, dataset: Dataset | None, rows: Transitions | None, diagnosis: Diagnosis | None
-) -> Recipe:
-    """Replay needs the data's rewards. A fit of the critics goes without data that has none."""
-    if dataset is None or rows is None:
-        return replace(recipe, data_fit_updates=0)
-    if dataset.known_rewards().any() or (diagnosis and diagnosis.dataset.mean == 0):
-        return recipe
-    # Zeros in place of rewards would teach the critics that much of every batch pays nothing.
-    if recipe.replay == "none":
-        return replace(recipe, data_fit_updates=0)
-    raise InputError(
-        f"Every reward in {dataset.name} is zero, and the recipe would train on them. Compute "
-        "them with --reward module:function, or pass --data-return 0 if they are true."
-    )
 
 
 def _count(report: OnProgress, stage: str, done: int, total: int) -> None:
