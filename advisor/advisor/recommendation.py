@@ -25,7 +25,11 @@ class Record(NamedTuple):
     reached_at_half: int
 
 
-RECORDS = {Regime.SUPERIOR: Record(2, 0, 2, 1), Regime.COMPARABLE: Record(4, 0, 1, 1)}
+RECORDS = {
+    Regime.SUPERIOR: Record(2, 0, 2, 1),
+    Regime.COMPARABLE: Record(6, 0, 3, 2),
+    Regime.INFERIOR: Record(4, 0, 4, 3),
+}
 """On tasks that its tuning never saw. A test holds these to studies/regimes/results.csv."""
 
 _ADVICE = {
@@ -59,8 +63,7 @@ def recommend(regime: Regime) -> Recommendation:
 
 
 def _own_evidence(regime: Regime) -> str:
-    if (record := RECORDS.get(regime)) is None:
-        return f"Our own study has no {regime.title()} setting of an unseen task yet."
+    record = RECORDS[regime]
     return (
         f"In {record.settings} such settings of our own, this recipe was significantly worse than "
         f"the best of their six in {record.worse}, and reached it in half the steps in "

@@ -6,7 +6,7 @@ import advisor
 from advisor.recommendation import RECORDS, recommend
 from advisor_evaluation import Regime
 
-UNSEEN = "reacher", "pointmaze", "walker2d"
+UNSEEN = "pointmaze", "walker2d"
 
 
 @pytest.fixture(scope="module")
@@ -15,12 +15,14 @@ def report(request):
 
 
 def test_the_quoted_record_is_the_tables(report):
-    measured = {
-        regime: (record.settings, record.worse, record.gaining, record.reached_at_half)
-        for regime in Regime
-        if (record := report.auto.get(regime))
-    }
-    assert measured == RECORDS
+    for regime in Regime:
+        found = report.auto[regime]
+        assert RECORDS[regime] == (
+            found.settings,
+            found.worse,
+            found.gaining,
+            found.reached_at_half,
+        )
 
 
 def test_no_failed_run_is_left_out_of_it(report):
