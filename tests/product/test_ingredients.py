@@ -10,7 +10,6 @@ import torch
 import advisor
 from advisor import Recipe, Reset
 from advisor.recipes import find_recipe
-from advisor.tuning import preparing
 from advisor_rl.envs import open_task
 from advisor_rl.training.analysis import Analysis
 from advisor_rl.training.learner import Learner
@@ -154,7 +153,7 @@ def test_generated_rows_take_the_place_of_the_data(tmp_path, monkeypatch):
     def generate(rows, **_):
         return rows._replace(rewards=np.full_like(rows.rewards, 3))
 
-    monkeypatch.setattr(preparing, "generate", generate)
+    monkeypatch.setattr("advisor.tuning.rows.generate", generate)
     agent = small_agent("td3", critic_lr=0.0)
     for name in "2.weight", "2.bias":
         agent.critic.weights[name].zero_()
