@@ -18,3 +18,8 @@ OnProgress = Callable[[Progress], None]
 
 def silent(progress: Progress) -> None:
     """The default listener."""
+
+
+def report_count(report: OnProgress, stage: str, done: int, total: int) -> None:
+    """For `advisor_rl`, whose callbacks give plain counts."""
+    report(Progress(stage, done, total))

@@ -15,14 +15,12 @@ def report(request):
 
 
 def test_the_quoted_record_is_the_tables(report):
-    for regime in Regime:
-        found = report.auto[regime]
-        assert RECORDS[regime] == (
-            found.settings,
-            found.worse,
-            found.gaining,
-            found.reached_at_half,
-        )
+    measured = {
+        regime: (record.settings, record.worse, record.gaining, record.reached_at_half)
+        for regime in Regime
+        if (record := report.auto.get(regime))
+    }
+    assert measured == RECORDS
 
 
 def test_no_failed_run_is_left_out_of_it(report):

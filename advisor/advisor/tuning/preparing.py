@@ -11,7 +11,7 @@ from advisor.acceleration import compile_again, compile_if_worthwhile
 from advisor.diagnosis import Diagnosis
 from advisor.folders import RunFolder
 from advisor.options import Options
-from advisor.progress import OnProgress, Progress
+from advisor.progress import Progress, report_count
 from advisor.setting import Setting
 from advisor.tuning.course import Course, Standing
 from advisor.tuning.curve import Curve, Trial
@@ -62,7 +62,7 @@ class Preparation:
             first = self.tryouts.winner(played, self.notes)
         checkpoint, self._spent = first.clone or checkpoint, first.steps
         if checkpoint.actor is None and not recipe.restarts:
-            counting = partial(_count, options.on_progress, "Distilling the policy")
+            counting = partial(report_count, options.on_progress, "Distilling the policy")
             actor, steps = distil(
                 checkpoint.policy, task, played, recipe.hidden, options.seed, counting
             )
@@ -208,7 +208,3 @@ def _require_time_for(recipe: Recipe, steps: int) -> None:
             f"The recipe {recipe.name} {cause}, but the run has {steps:,}. "
             "Raise --steps or --budget."
         )
-
-
-def _count(report: OnProgress, stage: str, done: int, total: int) -> None:
-    report(Progress(stage, done, total))

@@ -1,12 +1,13 @@
 """Which of the dataset's rows a run gets, and whether it may learn from them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from advisor.diagnosis import Diagnosis
 from advisor.options import Options
-from advisor.progress import Progress
+from advisor.progress import report_count
 from advisor.setting import Setting
 from advisor_rl.data import Transitions
 from advisor_rl.devices import pick_device
@@ -29,6 +30,7 @@ def trainable_rows(
     dataset, task, replays = setting.dataset, setting.task, recipe.replay != "none"
     if dataset is None:
         return None
+    # Zeros in place of rewards would teach the critics that much of every batch pays nothing.
     unlabelled = dataset.rewards is not None and not dataset.rewards.any()
     if replays and unlabelled and (diagnosis is None or diagnosis.dataset.mean != 0):
         raise InputError(
@@ -71,8 +73,5 @@ def stored_rows(
             return rows.taking(rng.choice(held, _FITTED_ROWS, replace=False))
     if recipe.replay != "generated" or rehearsal:
         return rows
-
-    def count(stage: str, done: int, total: int) -> None:
-        options.on_progress(Progress(stage, done, total))
-
-    return generate(rows, seed=seed, device=pick_device(options.device), on_progress=count)
+    counting = partial(report_count, options.on_progress)
+    return generate(rows, seed=seed, device=pick_device(options.device), on_progress=counting)
