@@ -47,6 +47,13 @@ def results(report):
     return [replace(row, seconds=None) for row in report.rows]
 
 
+@pytest.mark.cuda
+def test_workers_share_a_gpu():
+    report = advisor.run_study(study_file(*MADE, more='device = "cuda"'), out="out", workers=2)
+    settings = [json.loads(file.read_text()) for file in Path("out").glob("jobs/*/settings.json")]
+    assert not report.missing and [each["device"] for each in settings] == ["cuda"] * 3
+
+
 def test_a_run_of_a_study_is_the_run_that_a_user_would_get(performed):
     report = run(more="recipes = ['replay', 'auto']\nseeds = [3]")
     common = {"steps": 30, "eval_every": 15, "eval_episodes": 2, "episodes": 20, "seed": 3}

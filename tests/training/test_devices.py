@@ -69,6 +69,17 @@ def test_fine_tuning_learns_and_resumes_to_the_same_policy(algorithm, mode, tmp_
     np.testing.assert_allclose(resumed.policy(STATES), whole.policy(STATES), atol=1e-3)
 
 
+@pytest.mark.parametrize(("recipe", "mode"), cases("anchored-replay", "anchored"))
+def test_auto_learns_and_resumes_to_the_same_policy(recipe, mode, tmp_path):
+    data = dial_data(-0.8 if recipe == "anchored" else 0.3)
+    options = {"steps": 800, "settings": {"width": 16, "batch_size": 32}, **DIAL, **mode}
+    start = partial(advisor.finetune, small_agent(lean=0.0), data, dial, **options)
+    whole = start(out=tmp_path / "whole")
+    resumed = stopped_and_resumed(start, "Fine-tuning", tmp_path / "parts", dial)
+    assert whole.recipe == recipe and whole.final_return > 3.5
+    np.testing.assert_allclose(resumed.policy(STATES), whole.policy(STATES), atol=1e-3)
+
+
 @pytest.mark.parametrize(("algorithm", "mode"), cases("sac"))
 def test_a_tensor_environment_is_forecast_and_resumed(algorithm, mode, tmp_path):
     env, agent = partial(Reach, device=mode["device"]), small_agent(algorithm, lean=1.0, **QUICK)
