@@ -85,6 +85,16 @@ def test_anchored_does_not_fit_on_data_from_other_physics(gravity, fits, tmp_pat
         assert any("another task" in note for note in ready.notes) == (not fits)
 
 
+@pytest.mark.parametrize("factor", [0, 100])
+def test_data_that_anchored_leaves_out_changes_none_of_its_settings(factor, tmp_path):
+    data, agent = dial_data(-0.8), small_agent(lean=0.5, critics=0)
+    data["rewards"] = factor * data["rewards"]
+    options = {"recipe": "anchored", "steps": 2}
+    alone = tuned(agent, None, tmp_path / "alone", **options)
+    beside = tuned(agent, data, tmp_path / "beside", data_return=-8, **options)
+    assert agent_of(beside) == pytest.approx(agent_of(alone))
+
+
 def test_anchored_keeps_only_so_many_rows_for_its_fit(monkeypatch):
     monkeypatch.setattr("advisor.tuning.rows._FITTED_ROWS", 1500)
     training = Training(steps=50, recipe="anchored", compile=False)

@@ -57,7 +57,7 @@ pretrain = {critics = 3, calql = {steps = 7, settings = {actor_lr = 0.3}}}
     [
         ("steps = 3e1\ncompile = false\ndevice = 'cpu'\nseeds = [1, 0, 7]", "nothing"),
         ("steps = 31", "run"),
-        ("margin = 2", "return|auto"),
+        ("margin = 2", "return|auto|anchored"),
         ("revisions.auto = 1", "auto"),
         ("pretrain.bc.steps = 4", "/ bc"),
         ("revisions.calql = 1", "/ calql"),
@@ -66,7 +66,7 @@ pretrain = {critics = 3, calql = {steps = 7, settings = {actor_lr = 0.3}}}
     ],
 )
 def test_a_change_redefines_only_the_jobs_that_it_touches(more, touched):
-    grid = ("metrics = []", f"metrics = []\n{PRETRAINED[1]}"), ('"replay"]', '"replay", "auto"]')
+    grid = ("metrics = []", f"metrics = []\n{PRETRAINED[1]}"), ('"replay"]', '"anchored", "auto"]')
     before = keys(*grid)
     expected = {name for name in before if any(word in name for word in touched.split("|"))}
     assert changed(before, keys(*grid, more=more)) == expected
@@ -119,6 +119,9 @@ def test_a_zip_takes_its_statistics_along(real):
         ("recipes = ['gone.toml']", "gone.toml does not exist"),
         ("settings.actor_rate = 1", "actor_rate"),
         ("settings.warmup_steps = 30", "Raise steps"),
+        ("recipes = ['auto']\nsettings.algorithm = 'sac'", "goes on as TD3"),
+        ("[tasks.p.datasets]\nx = 'demos.npz'\nseeds = 3", "datasets.seeds is 3, .*move its line"),
+        ("revisions = {warmup = 1, replay = -1}", "revisions.replay is -1, but .* or more.$"),
         ("pretrainers = ['iql']", "one of bc, calql, rebrac"),
         ("pretrain.bc.critics = 4", "no key critics"),
         ("pretrainers = ['calql']\npretrain.settings.replay = 'append'", "only the agent's"),

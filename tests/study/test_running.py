@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -179,6 +180,19 @@ def test_a_script_without_a_guard_survives_a_killed_worker(performed):
     assert shown.count("begun") == 1 and shown.count("by a signal (Killed)") == 1
     assert results(advisor.read_study("out")) == results(run(more=LONG, out="undisturbed"))
     assert Path("out/report.html").stat().st_size
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_run_saves_when_its_study_is_ended_from_outside(name, status, performed):
+    """A run that began again would meet the second fault."""
+    Path("faults").write_text(f"{name} the study\nraise")
+    study_file(more=LONG.replace("0.05", "1e6"))
+    command = [sys.executable, "-m", "advisor", "study", "study.toml", "--out=out", "--workers=1"]
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    assert subprocess.run(command, env=env, capture_output=True).returncode == status
+    with FileLock(next(Path("out/jobs").glob("run-*")) / ".lock", timeout=60):
+        assert [row.status for row in advisor.read_study("out").rows] == ["done", "waiting"]
+    assert not run(more=LONG).missing
 
 
 def test_a_second_process_cannot_write_the_study():

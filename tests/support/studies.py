@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -44,7 +45,10 @@ class Fragile(Dial):
             file.write_text(rest)
             if fault == "raise":
                 raise RuntimeError("=the cable <b>broke")
-            if fault:
+            if fault.endswith(" the study"):
+                os.kill(os.getppid(), signal.Signals[fault.split()[0]])
+                time.sleep(1)  # for the news to reach its worker
+            elif fault:
                 os.kill(os.getpid(), signal.Signals[fault])
         return super().step(action)
 

@@ -20,14 +20,16 @@ from advisor_rl.errors import InputError
 from advisor_rl.recipe import Recipe
 
 
-def check_training(recipe: str | Recipe, options: Entry) -> None:
-    training = Training(recipe=recipe, **options)
-    resolved, steps = training.resolved("replay", options["steps"]), options["steps"]
+def trained_recipe(recipe: str | Recipe, options: Entry) -> Recipe:
+    """With the study's settings. `auto` is checked as the fuller of its two recipes."""
+    steps = options["steps"]
+    resolved = Training(recipe=recipe, **options).resolved("anchored-replay", steps)
     if (idle := resolved.warmup_steps + (resolved.reset.at if resolved.reset else 0)) >= steps:
         raise InputError(
             f"The recipe {resolved.name} needs more than {idle:,} steps for its warm-up and any "
             f"reset, and a run has {steps:,}. Raise steps."
         )
+    return resolved
 
 
 def check_pretraining(options: Entry) -> None:

@@ -42,6 +42,11 @@ class _Planner:
             self._inspector = checking.Inspector(self._env | self._device)
             self._inspector.dense_reward(self._options.get("dense_reward"))
             self._recipes = {name: self._recipe(name) for name in self._options["recipes"]}
+            training = taken(self._options, schema.TRAINING)
+            self._anchored = {
+                name: checking.trained_recipe(recipe, training).anchored
+                for name, recipe in self._recipes.items()
+            }
         for method, options in task.pretrainers.items():
             with self._place("pretrain", method):
                 checking.check_pretraining(options)
@@ -79,9 +84,7 @@ class _Planner:
     def _recipe(self, name: str) -> str | Recipe:
         """A file is read now, so that its content defines the runs and need not travel."""
         path = self._base / user_path(name)
-        recipe = find_recipe(path, self._options["steps"]) if path.suffix else name
-        checking.check_training(recipe, taken(self._options, schema.TRAINING))
-        return recipe
+        return find_recipe(path, self._options["steps"]) if path.suffix else name
 
     def _reading(self, entry: Entry) -> Entry:
         reading = taken(entry, schema.READING)
@@ -149,7 +152,8 @@ class _Planner:
                     continue
                 # Such a run needs no verdict, so π0 plays only the curve's first point.
                 hints = self._hints | {"episodes": options["eval_episodes"]}
-                hints |= {key: test[key] for key in test.keys() & _SCALE}
+                scale = {key: test[key] for key in test.keys() & _SCALE}
+                (given if self._anchored[name] else hints).update(scale)  # it paces an anchor
                 yield self._job(named, given, hints, find_recipe(recipe, options["steps"]))
 
 

@@ -70,8 +70,9 @@ class Schedule:
         known = self._folder.is_done(job)
         if known and row.status is Status.DONE and not row.made_the_same(self._folder.rows[job]):
             cause = (
-                f"It differs from the one that earlier jobs used. Restore jobs/{job.folder}, or "
-                f"delete its row from {RESULTS} to repeat all that rests on it."
+                "It differs from the one that earlier jobs used, as it can on another kind of "
+                f"processor. Restore jobs/{job.folder}, or delete its row from {RESULTS} to "
+                "repeat all that rests on it."
             )
             row = replace(row, status=Status.FAILED, cause=cause)
         rows = {} if known else {job: row}

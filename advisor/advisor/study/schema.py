@@ -20,6 +20,8 @@ class Kind(NamedTuple):
     fits: Callable[[Any], bool]
     plain: Callable[[Any], Any] = lambda value: value
     """The one spelling of a value, so that 1e4 and 10_000 define the same job."""
+    entry: "Kind | None" = None
+    """What each value of a table is."""
 
 
 def _is_number(value: Any) -> bool:
@@ -56,6 +58,7 @@ def _table(kind: Kind) -> Kind:
         f"a table, each value {kind.wanted}",
         lambda table: isinstance(table, dict) and all(map(kind.fits, table.values())),
         lambda table: {name: kind.plain(value) for name, value in table.items()},
+        kind,
     )
 
 
@@ -169,10 +172,19 @@ def checked(table: Mapping[str, Any], kinds: Mapping[str, Kind], *required: str)
         if key in found:
             raise InputError(f"{key} is given twice. Remove one.")
         if not kinds[key].fits(value):
-            raise InputError(f"{key} is {value!r:.80}, but must be {kinds[key].wanted}.")
+            raise InputError(_misfit(key, value, kinds[key]))
         found[key] = kinds[key].plain(value)
     require(found, kinds, *required)
     return found
+
+
+def _misfit(key: str, value: Any, kind: Kind) -> str:
+    """Of a table, only the first wrong entry is named."""
+    if not (kind.entry and isinstance(value, dict)):
+        return f"{key} is {value!r:.80}, but must be {kind.wanted}."
+    name = next(name for name, each in value.items() if not kind.entry.fits(each))
+    advice = " To set that option, move its line above the table's heading."
+    return _misfit(f"{key}.{name}", value[name], kind.entry) + advice * (name in SHARED)
 
 
 def require(table: Mapping[str, Any], kinds: Mapping[str, Kind], *keys: str) -> None:

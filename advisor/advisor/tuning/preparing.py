@@ -18,9 +18,10 @@ from advisor.tuning.curve import Curve, Trial
 from advisor.tuning.driving import play
 from advisor.tuning.origin import Origin
 from advisor.tuning.plan import Plan, Training
-from advisor.tuning.rows import stored_rows, trainable_rows, with_safe_fit
+from advisor.tuning.rows import stored_rows, surveyed_rows, trainable_rows, with_safe_fit
 from advisor.tuning.surveying import level, survey
 from advisor.tuning.tryouts import Tryouts, Winner, budget_objection
+from advisor_rl.checkpoints import Checkpoint
 from advisor_rl.data import Transitions
 from advisor_rl.devices import pick_device
 from advisor_rl.envs import Task
@@ -48,29 +49,25 @@ class Preparation:
         """`played` give the curve its first point. A `rehearsal` makes no rows or clones."""
         self.setting, self.training, self.diagnosis = setting, training, diagnosis
         self.played, self.notes = played, list(notes)
-        checkpoint, task, options = setting.checkpoint, setting.task, setting.options
+        task, options = setting.task, setting.options
         slots = 1 if task.tensor_device is None else len(task.own_batch())
         advised = diagnosis.recommendation.recipe if diagnosis else ""
         plan = Plan.of(training, task, advised, slots, steps_of(played))
         _require_time_for(plan.recipe, plan.steps)
-        rows, first = trainable_rows(setting, plan.recipe, diagnosis), Winner(None, played)
+        rows = trainable_rows(setting, plan.recipe, diagnosis)
         check = diagnosis if played and options.data_return is None else None
         recipe = with_safe_fit(plan.recipe, rows, check, self.notes)
         plan = replace(plan, recipe=recipe)
         self.tryouts = self._tryouts(rows, plan, plays=rehearsal or bool(played))
+        first = Winner(None, played)
         if self.tryouts and not rehearsal:
             first = self.tryouts.winner(played, self.notes)
-        checkpoint, self._spent = first.clone or checkpoint, first.steps
-        if checkpoint.actor is None and not recipe.restarts:
-            counting = partial(report_count, options.on_progress, "Distilling the policy")
-            actor, steps = distil(
-                checkpoint.policy, task, played, recipe.hidden, options.seed, counting
-            )
-            self._spent += steps
-            checkpoint = replace(checkpoint, policy=actor, critic=None)
+        checkpoint, steps = self._trainable(first.clone or setting.checkpoint, recipe)
+        self._spent = first.steps + steps
         resets_first = recipe.reset is not None and recipe.reset.at == 0
         (weights_seed,) = episode_seeds(options.seed, Stream.AGENT, 1)
-        surveyed = survey(setting, rows, first.episodes) if recipe.anchored else None
+        shown = surveyed_rows(rows, recipe, check, played=bool(played))
+        surveyed = survey(setting, shown, first.episodes) if recipe.anchored else None
         origin = Origin(
             plan=plan,
             start=starting_point(checkpoint, recipe, task, weights_seed, surveyed),
@@ -141,6 +138,17 @@ class Preparation:
             folder.begin(self.settings() | dict(provenance))
             _open_records(course)
             yield course
+
+    def _trainable(self, checkpoint: Checkpoint, recipe: Recipe) -> tuple[Checkpoint, int]:
+        """A policy that is no actor of ours is distilled into one, which costs so many steps."""
+        if checkpoint.actor is not None or recipe.restarts:
+            return checkpoint, 0
+        task, options = self.setting.task, self.setting.options
+        counting = partial(report_count, options.on_progress, "Distilling the policy")
+        actor, steps = distil(
+            checkpoint.policy, task, self.played, recipe.hidden, options.seed, counting
+        )
+        return replace(checkpoint, policy=actor, critic=None), steps
 
     def _tryouts(self, rows: Transitions | None, plan: Plan, *, plays: bool) -> Tryouts | None:
         """Where the recipe asks for them and they cannot be held, a note says why."""

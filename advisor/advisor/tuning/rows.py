@@ -53,11 +53,22 @@ def with_safe_fit(
     if not recipe.data_fit_updates or recipe.replay != "none":
         return recipe
     if rows is not None:
-        if check and not any(finding.kind in _OTHER_TASK for finding in check.findings):
+        if _true_to_the_task(check):
             return recipe
         cause = "may be from another task" if check else "has not been checked against rollouts"
         notes.append(f"The critics are fitted without the data, since it {cause}.")
     return replace(recipe, data_fit_updates=0)
+
+
+def surveyed_rows(
+    rows: Transitions | None, recipe: Recipe, check: Diagnosis | None, *, played: bool
+) -> Transitions | None:
+    """Doubtful rewards decide no setting, unless they are replayed or there are no others."""
+    return rows if recipe.replay != "none" or not played or _true_to_the_task(check) else None
+
+
+def _true_to_the_task(check: Diagnosis | None) -> bool:
+    return check is not None and not any(each.kind in _OTHER_TASK for each in check.findings)
 
 
 def stored_rows(
