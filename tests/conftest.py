@@ -1,8 +1,14 @@
+import signal
 from pathlib import Path
 
 import pytest
 
 REAL = Path(__file__).resolve().parents[2] / "shared" / "real"
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, which some tests send."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

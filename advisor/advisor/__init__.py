@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from advisor_rl.recipe import Recipe as Recipe
     from advisor_rl.recipe import Reset as Reset
 
-__version__ = "0.4.1"
+__version__ = "0.5.0"
 
 _HOMES = {
     "advisor.collecting": ["collect", "rollout_returns"],

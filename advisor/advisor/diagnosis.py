@@ -1,5 +1,7 @@
 """A diagnosis as it is returned and stored. Importing it does not load torch."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that need torch
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -30,7 +32,7 @@ class Diagnosis(Verdict):
     """What `policy`, `dataset`, the gap and the margin measure."""
     metric_accuracy: Accuracy
     findings: tuple[Finding, ...] = ()
-    load: tuple["Fact", ...] = ()
+    load: tuple[Fact, ...] = ()
     """How the checkpoint was read."""
     env: str | None = None
     horizon: int | None = None
@@ -54,7 +56,7 @@ class Diagnosis(Verdict):
         *,
         logged: np.ndarray | Sequence[float] = (),
         **details: Any,
-    ) -> "Diagnosis":
+    ) -> Diagnosis:
         advice = recommend(verdict.regime)
         if metric is not Metric.RETURN:
             advice = replace(advice, evidence=f"For regimes by return only: {advice.evidence}")
@@ -78,7 +80,7 @@ class Diagnosis(Verdict):
         largest: float = math.inf,
         /,
         **sources: Any,
-    ) -> "Diagnosis":
+    ) -> Diagnosis:
         """With the command that repeats it, and the hashes and versions that it rests on.
 
         `words` and `options` go to `provenance.command`, and the rest to `provenance.fingerprints`.
@@ -96,7 +98,7 @@ class Diagnosis(Verdict):
         return content.pop("recommendation") | content
 
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> "Diagnosis":
+    def from_dict(cls, content: Mapping[str, Any]) -> Diagnosis:
         """The inverse of `to_dict`, also through JSON. Fields that it lacks keep their defaults."""
         builders: dict[str, Any] = {
             "regime": Regime,
@@ -120,7 +122,7 @@ def _built(kind: Any, content: Mapping[str, Any]) -> Any:
     return kind(**{f.name: content[f.name] for f in fields(kind) if f.name in content})
 
 
-def _fact(content: Mapping[str, Any]) -> "Fact":
+def _fact(content: Mapping[str, Any]) -> Fact:
     from advisor_rl.checkpoints import Fact
 
     return _built(Fact, content)

@@ -84,7 +84,7 @@ class RunFolder:
         return time.perf_counter() - self._saved_at
 
     @contextmanager
-    def created(self) -> Iterator["RunFolder"]:
+    def created(self) -> Iterator[RunFolder]:
         """Hold a new folder. It is a run once it has a save and `begin` was called."""
         require_unused(self.path)
         with self._locked():
@@ -93,7 +93,7 @@ class RunFolder:
             yield self
 
     @contextmanager
-    def reopened(self) -> Iterator["RunFolder"]:
+    def reopened(self) -> Iterator[RunFolder]:
         if not (self.path / "settings.json").is_file():
             raise InputError(
                 f"The run in {self.path} was stopped before its first save. Start it again."

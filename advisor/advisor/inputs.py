@@ -1,5 +1,7 @@
 """Loading what the user named. torch and Gymnasium are imported only where they are needed."""
 
+from __future__ import annotations  # or `inspect.signature` fails on the names that need torch
+
 import os
 import re
 from dataclasses import fields
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from advisor_rl.checkpoints import Checkpoint
 
 
-def load_checkpoint(source: Any, **options: Any) -> "Checkpoint":
+def load_checkpoint(source: Any, **options: Any) -> Checkpoint:
     """Read a policy from a file, a run folder, "module:name", a model or any callable.
 
     The options are the fields of `advisor_rl.checkpoints.LoadOptions`.
@@ -22,7 +24,7 @@ def load_checkpoint(source: Any, **options: Any) -> "Checkpoint":
     return checkpoints.load_checkpoint(_imported(source), checkpoints.LoadOptions(**options))
 
 
-def checkpoint_from(source: Any, options: Options) -> "Checkpoint":
+def checkpoint_from(source: Any, options: Options) -> Checkpoint:
     from advisor_rl.checkpoints import LoadOptions
 
     return load_checkpoint(

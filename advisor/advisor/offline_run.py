@@ -48,9 +48,7 @@ class Pretrained:
         return content | {"folder": str(self.folder)}
 
     @classmethod
-    def from_dict(
-        cls, summary: Mapping[str, Any], folder: Path, policy: Checkpoint
-    ) -> "Pretrained":
+    def from_dict(cls, summary: Mapping[str, Any], folder: Path, policy: Checkpoint) -> Pretrained:
         return cls(
             **{**summary, "notes": tuple(summary["notes"]), "folder": folder, "policy": policy}
         )
@@ -87,7 +85,7 @@ class OfflineRun:
     @classmethod
     def restored(
         cls, saved: dict[str, Any], folder: RunFolder, task: Task | None, options: Options
-    ) -> "OfflineRun":
+    ) -> OfflineRun:
         plan, start, notes = OfflinePlan(*saved["plan"]), saved["start"], list(saved["notes"])
         device, size, precision = pick_device(options.device), saved["rows"], plan.precision
         learner: Cloner | Learner

@@ -61,7 +61,7 @@ class Run:
         }
 
     @classmethod
-    def from_dict(cls, summary: Mapping[str, Any], folder: Path, policy: Checkpoint) -> "Run":
+    def from_dict(cls, summary: Mapping[str, Any], folder: Path, policy: Checkpoint) -> Run:
         typed = {
             "diagnosis": summary["diagnosis"] and Diagnosis.from_dict(summary["diagnosis"]),
             "settings": Recipe.from_dict(summary["settings"]),

@@ -72,7 +72,7 @@ def holds_returns(path: str | os.PathLike[str]) -> bool:
         named = [layout for layout, _ in _headers(lines, None) if layout.columns]
         cells = (c for sep in _SEPARATORS[:-1] for row in _rows(lines, sep) for c in row.cells)
         return bool(named) or any(map(_is_value, cells))
-    except (InputError, _TableError, csv.Error):
+    except InputError, _TableError, csv.Error:
         return False
 
 

@@ -17,10 +17,10 @@ class Estimate:
     error: float = 0.0
     dof: float = 1.0
 
-    def __neg__(self) -> "Estimate":
+    def __neg__(self) -> Estimate:
         return Estimate(-self.value, self.error, self.dof)
 
-    def __sub__(self, constant: float) -> "Estimate":
+    def __sub__(self, constant: float) -> Estimate:
         return Estimate(self.value - constant, self.error, self.dof)
 
     def lower_bound(self, level: float) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advisor_rl.networks import Network, Weights
-
-Values = TypeVar("Values", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +22,12 @@ class Normalizer:
     scale: Any
     clip: Any = None
 
-    def to(self, device: torch.device) -> "Normalizer":
+    def to(self, device: torch.device) -> Normalizer:
         """The same statistics, for tensors on `device`."""
         clip = None if self.clip is None else _tensor(self.clip, device)
         return Normalizer(_tensor(self.mean, device), _tensor(self.scale, device), clip)
 
-    def __call__(self, observations: Values) -> Values:
+    def __call__[Values: (np.ndarray, Tensor)](self, observations: Values) -> Values:
         scaled = (observations - self.mean) / self.scale
         return scaled if self.clip is None else scaled.clip(-self.clip, self.clip)
 
@@ -43,22 +41,22 @@ class ActionScale:
     radius: Any
 
     @classmethod
-    def between(cls, low: np.ndarray, high: np.ndarray) -> "ActionScale":
+    def between(cls, low: np.ndarray, high: np.ndarray) -> ActionScale:
         low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
         return cls((high + low) / 2, (high - low) / 2)
 
     @classmethod
-    def identity(cls, width: int) -> "ActionScale":
+    def identity(cls, width: int) -> ActionScale:
         return cls(np.zeros(width), np.ones(width))
 
-    def to(self, device: torch.device) -> "ActionScale":
+    def to(self, device: torch.device) -> ActionScale:
         """The same scale, for tensors on `device`."""
         return ActionScale(_tensor(self.center, device), _tensor(self.radius, device))
 
-    def to_env(self, unit: Values) -> Values:
+    def to_env[Values: (np.ndarray, Tensor)](self, unit: Values) -> Values:
         return self.center + self.radius * unit
 
-    def to_unit(self, actions: Values) -> Values:
+    def to_unit[Values: (np.ndarray, Tensor)](self, actions: Values) -> Values:
         return (actions - self.center) / (self.radius + (self.radius == 0))
 
 
@@ -140,7 +138,7 @@ class Actor:
         """Actions for a batch of observations, or the action for one."""
         return PlacedActor(self, self.network.weights)(observations)
 
-    def on(self, device: torch.device, noise: np.random.Generator | None = None) -> "PlacedActor":
+    def on(self, device: torch.device, noise: np.random.Generator | None = None) -> PlacedActor:
         """The policy with its weights on `device`. Given `noise`, it samples its actions."""
         weights = {name: w.to(device, copy=True) for name, w in self.network.weights.items()}
         bare = replace(self, network=Network(self.network.mlp, weights))
@@ -149,12 +147,12 @@ class Actor:
     def for_tensors(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         return self.on(device).for_tensors(device)
 
-    def with_scales_on(self, device: torch.device) -> "Actor":
+    def with_scales_on(self, device: torch.device) -> Actor:
         """With a normaliser and an action scale that take tensors on `device`."""
         normalizer = self.normalizer and self.normalizer.to(device)
         return replace(self, normalizer=normalizer, action_scale=self.action_scale.to(device))
 
-    def portable(self) -> "PlacedActor":
+    def portable(self) -> PlacedActor:
         return self.on(torch.device("cpu"))
 
 
@@ -192,7 +190,7 @@ class PlacedActor:
 
         return act
 
-    def portable(self) -> "PlacedActor | None":
+    def portable(self) -> PlacedActor | None:
         return self if self.noise is None and self.weights["0.bias"].is_cpu else None
 
     def _unit(self, x: Tensor, draw: Tensor | None) -> Tensor:

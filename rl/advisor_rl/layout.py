@@ -18,11 +18,11 @@ class Layout:
     parts: tuple[tuple[str, int], ...]
 
     @classmethod
-    def of(cls, parts: Iterable[tuple[str, int]]) -> "Layout":
+    def of(cls, parts: Iterable[tuple[str, int]]) -> Layout:
         return cls(tuple((str(key), int(width)) for key, width in parts))
 
     @classmethod
-    def plain(cls, width: int) -> "Layout":
+    def plain(cls, width: int) -> Layout:
         return cls.of([(WHOLE, width)])
 
     @property

@@ -42,7 +42,7 @@ class Record:
         parts = self.state if isinstance(self.state, tuple) else (self.state,)
         return {k: v for part in parts if isinstance(part, dict) for k, v in part.items()}
 
-    def __call__(self, *args: Any) -> "Record":
+    def __call__(self, *args: Any) -> Record:
         return Record(self.name, args)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -200,7 +200,7 @@ class InertUnpickler(pickle._Unpickler):
 
     @staticmethod
     def _checking_keys(opcode: bytes, where: slice) -> Callable[[Any], None]:
-        def load(self: "InertUnpickler") -> None:
+        def load(self: InertUnpickler) -> None:
             self._keys(self.stack[where])
             pickle._Unpickler.dispatch[opcode[0]](self)  # type: ignore[arg-type]
 

@@ -145,7 +145,7 @@ class Recipe:
         )
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Recipe":
+    def from_dict(cls, fields: Mapping[str, Any]) -> Recipe:
         """The inverse of `dataclasses.asdict`."""
         return cls(**{**fields, "reset": fields["reset"] and Reset(**fields["reset"])})
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.jit._script import script
 
 from advisor_rl.checkpoints import export, exporting, load_checkpoint
 from advisor_rl.errors import InputError
@@ -91,7 +92,7 @@ def test_a_memory_is_kept_until_the_reset(kind, tmp_path):
         graph(path, signature, "m = MatMul(x, w) y = Add(m, h_in) h_out = Identity(y)")
         expected = (X[:4] @ W).cumsum(0)
     elif kind == "torchscript":
-        torch.jit.script(Accumulator()).save(path)
+        script(Accumulator()).save(path)
     else:
         torch.export.save(torch.export.export(Accumulator(), (torch.zeros(1, 3),)), path)
     policy = bound(path, trust=True).policy
@@ -117,14 +118,21 @@ def test_external_weights_are_read_only_from_the_graphs_own_folder(tmp_path):
 def test_a_program_loads_only_with_trust_and_is_not_scaled_again(kind, tmp_path, monkeypatch):
     module, path = perceptron(3, 8, 2), tmp_path / "program.pt2"
     if kind == "TorchScript":
-        torch.jit.script(torch.nn.Sequential(module, torch.nn.Dropout())).save(path)
+        script(torch.nn.Sequential(module, torch.nn.Dropout())).save(path)
     else:
         torch.export.save(torch.export.export(module, (torch.zeros(1, 3),)), path)
     assert_same(bound(path, trust=True)(X), run(module, X))
-    monkeypatch.delattr(torch.jit, "load")
+    monkeypatch.delattr("torch.jit._serialization.load")
     monkeypatch.delattr(torch.export, "load")
     with pytest.raises(InputError, match=f"{kind} program.*--trust"):
         load_checkpoint(path)
+
+
+def test_a_torch_without_torchscript_is_named_as_the_cause(tmp_path, monkeypatch):
+    script(perceptron(3, 8, 2)).save(tmp_path / "program.pt")
+    monkeypatch.delattr("torch.jit._serialization.load")
+    with pytest.raises(InputError, match="no longer reads"):
+        bound(tmp_path / "program.pt", trust=True)
 
 
 @pytest.fixture

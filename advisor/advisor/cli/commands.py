@@ -104,7 +104,7 @@ def diagnose(
 
 
 def _next_command(
-    diagnosis: "advisor.Diagnosis",
+    diagnosis: advisor.Diagnosis,
     checkpoint: str | None,
     data: str | None,
     options: dict[str, Any],

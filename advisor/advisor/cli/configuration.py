@@ -72,6 +72,6 @@ def settings_of(context: typer.Context, changes: list[str] | None) -> dict[str, 
         settings.pop(name, None)  # so that it comes after a table that holds the same setting
         try:
             settings[name] = tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):  # a bare word
+        except ValueError, RecursionError:  # a bare word
             settings[name] = text
     return settings or None

@@ -122,7 +122,7 @@ def _recipe(context: Context, auto: bool, recipe: str | None) -> str:
     return "auto" if recipe is None else recipe
 
 
-def _show(result: "Run | Forecast | Pretrained", as_json: bool) -> None:
+def _show(result: Run | Forecast | Pretrained, as_json: bool) -> None:
     from advisor.cli import diagnosis_view, run_view, terminal
 
     if as_json:

@@ -6,13 +6,11 @@ import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Option
 
 from advisor_rl.errors import InputError
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 
 class Test(StrEnum):
@@ -129,7 +127,7 @@ class RunOptions:
     ] = False
 
 
-def sharing(*groups: type) -> Callable[[Command], Command]:
+def sharing[Command: Callable[..., None]](*groups: type) -> Callable[[Command], Command]:
     """Show Typer the groups' fields in place of a command's **options."""
 
     def decorate(command: Command) -> Command:
@@ -154,7 +152,7 @@ def for_library(options: Mapping[str, Any]) -> dict[str, Any]:
     if "env_kwargs" in given:
         try:
             given["env_kwargs"] = json.loads(given["env_kwargs"])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             given["env_kwargs"] = None
         if not isinstance(given["env_kwargs"], dict):
             raise InputError("""--env-kwargs is not a JSON object. Write it as '{"g": 9.8}'.""")

@@ -65,7 +65,7 @@ def _widths(text: str) -> list[int]:
         raise InputError(f"--hidden is {text}. Give whole numbers, as in 256,256.") from None
 
 
-def show_result(result: "Pretrained") -> None:
+def show_result(result: Pretrained) -> None:
     from advisor.cli import layout, terminal
 
     headline = terminal.plain("Pretrained", "bold green") + terminal.plain(

@@ -73,7 +73,7 @@ def study(
         raise Exit(1)
 
 
-def _show_jobs(rows: "list[Row]", as_json: bool) -> None:
+def _show_jobs(rows: list[Row], as_json: bool) -> None:
     from advisor.cli import terminal
     from advisor.study.report import listed
 
@@ -87,7 +87,7 @@ def _show_jobs(rows: "list[Row]", as_json: bool) -> None:
     terminal.show(*(terminal.unwrapped(terminal.plain(line)) for line in lines))
 
 
-def _show_report(report: "StudyReport", page: Path | None) -> None:
+def _show_report(report: StudyReport, page: Path | None) -> None:
     from advisor.cli.terminal import plain, show, unwrapped
     from advisor.study import sections
 
@@ -101,7 +101,7 @@ def _show_report(report: "StudyReport", page: Path | None) -> None:
         show("", unwrapped(plain(f"Wrote {page}")))
 
 
-def _show_section(section: "Section") -> None:
+def _show_section(section: Section) -> None:
     from rich.table import Table
 
     from advisor.cli.terminal import plain, show

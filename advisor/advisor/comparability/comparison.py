@@ -124,7 +124,9 @@ def _replay(task: Task, dataset: Dataset, seed: int) -> tuple[Dataset, set[str],
     replayed = {"rewards"}
     if sampled.replayed.next_observations is not None and not physics:
         replayed.add("physics")
-    if known[np.isin(sampled.rows + 1, dataset.offsets[1:][dataset.lengths < task.horizon])].all():
+    early_ends = dataset.offsets[1:][dataset.lengths < task.horizon]
+    at_an_end = np.isin(sampled.rows + 1, early_ends)
+    if known[at_an_end].all():
         replayed.add("every end")
     dataset, rewards = replaying.compare_rewards(dataset, sampled, task.name)
     dataset, ends = replaying.compare_ends(dataset, sampled, task.horizon, task.name)

@@ -23,24 +23,24 @@ class _Steps(NamedTuple):
     rewards: np.ndarray
     episodes: np.ndarray
 
-    def distances(self, others: "_Steps") -> np.ndarray:
+    def distances(self, others: _Steps) -> np.ndarray:
         """From each step to each of the others, and infinite within an episode."""
         a, b = self.features, others.features
         squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
         squares[self.episodes[:, None] == others.episodes] = np.inf
         return np.sqrt(squares.clip(0) / a.shape[1])
 
-    def nearest(self, others: "_Steps") -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, others: _Steps) -> tuple[np.ndarray, np.ndarray]:
         """For each step, the distance and the row of the closest of the others."""
         distances = self.distances(others)
         return distances.min(axis=1), distances.argmin(axis=1)
 
-    def misfit(self, others: "_Steps", radii: np.ndarray) -> np.ndarray:
+    def misfit(self, others: _Steps, radii: np.ndarray) -> np.ndarray:
         """How far each step's reward is from every reward that the others get around it."""
         around = self.distances(others) <= radii[:, None]
         return np.where(around, abs(self.rewards[:, None] - others.rewards), np.inf).min(axis=1)
 
-    def subset(self, rows: np.ndarray) -> "_Steps":
+    def subset(self, rows: np.ndarray) -> _Steps:
         return _Steps(*(each[rows] for each in self))
 
 
@@ -231,4 +231,7 @@ def _is_tally(rewards: Sequence[np.ndarray]) -> bool:
 def _is_pulsed(rewards: Sequence[np.ndarray]) -> bool:
     """Rewards of zero, but for single steps."""
     after = np.concatenate([r[1:][r[:-1] > 0] for r in rewards])
-    return bool(len(after) and min(r.min() for r in rewards) == 0 and np.mean(after == 0) > 0.8)
+    if not len(after):
+        return False
+    least, silent = np.concatenate(rewards).min(), np.mean(after == 0)
+    return bool(least == 0 and silent > 0.8)

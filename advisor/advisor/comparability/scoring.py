@@ -28,7 +28,7 @@ class Scored:
         """The rows that count, for up to `most` evenly spaced episodes."""
         picks = spread(len(self.episodes), most)
         starts = dataset.offsets[self.episodes[picks]]
-        return list(map(slice, starts, starts + self.lengths[picks]))
+        return list(map(slice, starts, starts + self.lengths[picks], strict=True))
 
 
 def steps_to_terminal(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -41,24 +41,24 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def bases(d: "Diagnosis") -> tuple[str, str]:
+def bases(d: Diagnosis) -> tuple[str, str]:
     """What each mean rests on. A J(π_D) that the user gave is recorded as one episode."""
     played, logged = (f"over {counted(s.episodes, 'episode')}" for s in (d.policy, d.dataset))
     return played, logged if d.dataset.episodes > 1 else "from one value"
 
 
-def sides(d: "Diagnosis") -> list[str]:
+def sides(d: Diagnosis) -> list[str]:
     """The policy's sample and the dataset's."""
     show, samples = partial(number, scale=d.score_range.span), (d.policy, d.dataset)
     return [f"{show(s.mean)} ± {show(s.sd)} {n}" for s, n in zip(samples, bases(d), strict=True)]
 
 
-def gap(d: "Diagnosis") -> str:
+def gap(d: Diagnosis) -> str:
     value, low, high = (number(x, d.score_range.span, "+") for x in (d.gap, *d.interval))
     return f"{value}, {d.confidence:.0%} interval {low} to {high}"
 
 
-def caveat(d: "Diagnosis") -> str | None:
+def caveat(d: Diagnosis) -> str | None:
     if d.metric is Metric.RETURN:
         return None
     a = d.metric_accuracy
@@ -69,7 +69,7 @@ def caveat(d: "Diagnosis") -> str | None:
     )
 
 
-def details(d: "Diagnosis") -> Iterator[tuple[str, str]]:
+def details(d: Diagnosis) -> Iterator[tuple[str, str]]:
     """The margin, the tests and the rollouts, each with its label."""
     scores, show = d.score_range, partial(number, scale=d.score_range.span)
     margin = (
@@ -91,7 +91,7 @@ def details(d: "Diagnosis") -> Iterator[tuple[str, str]]:
         yield "Route", d.route
 
 
-def shortfall(d: "Diagnosis") -> str:
+def shortfall(d: Diagnosis) -> str:
     thin = {"policy": "the policy", "dataset": "the dataset"}.get(d.thin or "", "both sides")
     needs = (d.policy_episodes_needed, "of the policy"), (d.dataset_episodes_needed, "of data")
     more = [f"{counted(count, 'more episode')} {what}" for count, what in needs if count]

@@ -53,7 +53,7 @@ class StudyFolder:
 
     @classmethod
     @contextmanager
-    def held(cls, path: Path, jobs: Sequence[Job]) -> Iterator["StudyFolder"]:
+    def held(cls, path: Path, jobs: Sequence[Job]) -> Iterator[StudyFolder]:
         """The system frees the lock when its process ends, however it ends."""
         _read_record(path)
         lock = FileLock(path / _LOCK, timeout=1)

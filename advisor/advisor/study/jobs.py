@@ -37,13 +37,13 @@ class Job:
         return f"{re.sub('[^A-Za-z0-9]+', '-', str(self.names))[:80]}-{self.key}"
 
     @cached_property
-    def inputs(self) -> "list[Job | Source]":
+    def inputs(self) -> list[Job | Source]:
         found: list[Job | Source] = []
         _mapped(self.options, found.append)
         return list(dict.fromkeys(found))
 
     @property
-    def needs(self) -> "list[Job]":
+    def needs(self) -> list[Job]:
         return [each for each in self.inputs if isinstance(each, Job)]
 
     def arguments(self, home: Path, root: Path | None = None) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Pool:
         for process in self._all:
             process.release()
 
-    def _run(self, process: "_Process", job: Job) -> Row:
+    def _run(self, process: _Process, job: Job) -> Row:
         try:
             row = process.ask(job, self._home)
         except WorkerLostError:
@@ -107,7 +107,7 @@ class _Process:
             self._jobs.write(pickle.dumps((job, home)))
             self._jobs.flush()
             return cast(Row, pickle.load(self._rows))
-        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
+        except OSError, ValueError, EOFError, pickle.UnpicklingError:
             self.dismiss()
             raise WorkerLostError(self._last_words()) from None
 

@@ -23,7 +23,7 @@ ALL = "all"
 
 def read_study(
     source: str | os.PathLike[str], *, tasks: Iterable[str] | None = None
-) -> "StudyReport":
+) -> StudyReport:
     """The report on a study's folder, or on its results.csv. Nothing else is read or run.
 
     Args:

@@ -20,7 +20,7 @@ class Kind(NamedTuple):
     fits: Callable[[Any], bool]
     plain: Callable[[Any], Any] = lambda value: value
     """The one spelling of a value, so that 1e4 and 10_000 define the same job."""
-    entry: "Kind | None" = None
+    entry: Kind | None = None
     """What each value of a table is."""
 
 

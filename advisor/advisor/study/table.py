@@ -90,7 +90,7 @@ class Row:
     cause: str = ""
     curve: Curve = ()
 
-    def made_the_same(self, other: "Row") -> bool:
+    def made_the_same(self, other: Row) -> bool:
         return not set(self.digest.split()).isdisjoint(other.digest.split())
 
     def return_at(self, step: float) -> float:

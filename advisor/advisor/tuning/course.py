@@ -177,7 +177,7 @@ class Course:
     @classmethod
     def restored(
         cls, saved: dict[str, Any], origin: Origin, learner: Learner, folder: RunFolder, *calls: Any
-    ) -> "Course":
+    ) -> Course:
         learner.restore(saved["learner"])
         folder.rewind(saved, learner.table)
         lists = {name: list(saved["standing"][name]) for name in ("notes", "trail", "played")}

@@ -67,7 +67,7 @@ class Curve:
         return vars(self) | {"kept": networks}
 
     @classmethod
-    def restored(cls, saved: dict[str, Any], initial: Checkpoint) -> "Curve":
+    def restored(cls, saved: dict[str, Any], initial: Checkpoint) -> Curve:
         """`initial` stands in for a π0 that is no network."""
         points = [Point(*point) for point in saved["points"]]
         return replace(cls(**saved), kept={"initial": initial} | saved["kept"], points=points)

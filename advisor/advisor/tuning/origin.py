@@ -71,7 +71,7 @@ class Origin:
         return vars(self) | {"plan": asdict(self.plan)}
 
     @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Origin":
+    def restored(cls, saved: dict[str, Any]) -> Origin:
         plan = Plan(**saved["plan"] | {"recipe": Recipe.from_dict(saved["plan"]["recipe"])})
         origin = replace(cls(**saved), plan=plan, start=Start(*saved["start"]))
         return replace(origin, level=origin.level and Level(*origin.level))

@@ -62,7 +62,7 @@ class Training:
         check_recording(self.save_every, self.tensorboard)
 
     @classmethod
-    def take(cls, options: dict[str, Any]) -> "Training":
+    def take(cls, options: dict[str, Any]) -> Training:
         """Move its fields out of `options`."""
         return cls(**{f.name: options.pop(f.name) for f in fields(cls) if f.name in options})
 
@@ -113,7 +113,7 @@ class Plan:
     tensorboard: bool
 
     @classmethod
-    def of(cls, training: Training, task: Task, recommended: str, slots: int, spent: int) -> "Plan":
+    def of(cls, training: Training, task: Task, recommended: str, slots: int, spent: int) -> Plan:
         """Evaluations lie at least two horizons of each slot apart, unless the caller sets them."""
         steps = training.steps_for(task, spent=spent)
         spacing = max(steps // (20 if task.simulator else 5), 2 * task.horizon * slots)

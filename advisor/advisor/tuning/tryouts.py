@@ -129,7 +129,7 @@ def best_episodes(rewards: np.ndarray, episodes: np.ndarray, complete: np.ndarra
 def _action_scale(setting: Setting) -> ActionScale:
     """The environment's bounds, or π0's own where it has none."""
     actor, task = setting.checkpoint.actor, setting.task
-    if actor is None or actor.head.squash == "none" or np.isfinite([task.low, task.high]).all():
+    if actor is None or actor.head.squash == "none" or task.bounded:
         return env_scale(task)
     return actor.action_scale
 

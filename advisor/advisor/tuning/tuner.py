@@ -190,7 +190,7 @@ class Tuner:
             self._standing.stopped = "caller"
 
     @contextmanager
-    def guarded(self, how_to_resume: str) -> Iterator["Tuner"]:
+    def guarded(self, how_to_resume: str) -> Iterator[Tuner]:
         """However the block ends, a run that is unfinished is left ready to go on."""
         with self.interrupts.handled():
             try:

@@ -24,13 +24,13 @@ class Parameters(NamedTuple):
     polyak: Tensor
 
     @classmethod
-    def fresh(cls, values: Tensor, lr: float, polyak: float = 0.0) -> "Parameters":
+    def fresh(cls, values: Tensor, lr: float, polyak: float = 0.0) -> Parameters:
         zeros, scalar = torch.zeros_like, values.new_tensor
         knobs = scalar(0.0), scalar(lr), scalar(polyak)
         return cls(values, values.clone(), zeros(values), zeros(values), *knobs)
 
     @classmethod
-    def of(cls, network: Network, lr: float, polyak: float, device: torch.device) -> "Parameters":
+    def of(cls, network: Network, lr: float, polyak: float, device: torch.device) -> Parameters:
         pack = network.mlp.pack
         parameters = cls.fresh(pack(network.weights).to(device), lr, polyak)
         if network.target is not None:

@@ -86,7 +86,7 @@ def _without_stretching(checkpoint: Checkpoint, task: Task, dataset: Dataset | N
         return checkpoint
     if (task.low == -1).all() and (task.high == 1).all():
         reason = "the environment's bounds are ±1"
-    elif not np.isfinite([task.low, task.high]).all():
+    elif not task.bounded:
         reason = "the environment's actions have no bounds"
     elif isinstance(checkpoint.policy, Opaque) and _exceeds_one(checkpoint.policy, task, dataset):
         reason = "its output goes beyond ±1"

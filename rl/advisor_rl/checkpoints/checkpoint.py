@@ -71,7 +71,7 @@ class Checkpoint:
     """The observation that the policy takes, where the file says."""
     env: EnvRecord | None = None
     facts: tuple[Fact, ...] = ()
-    alternatives: tuple["Checkpoint", ...] = ()
+    alternatives: tuple[Checkpoint, ...] = ()
     """Other readings of the same file that nothing has ruled out."""
     training_returns: np.ndarray | None = None
     """Raw returns of the last training episodes, where the file logs them."""
@@ -86,7 +86,7 @@ class Checkpoint:
     def unproved(self) -> tuple[Fact, ...]:
         return tuple(fact for fact in self.facts if not fact.proved)
 
-    def stating(self, *facts: Fact) -> "Checkpoint":
+    def stating(self, *facts: Fact) -> Checkpoint:
         """A copy in which `facts` replace those of the same name."""
         return replace(self, facts=tuple({f.name: f for f in (*self.facts, *facts)}.values()))
 

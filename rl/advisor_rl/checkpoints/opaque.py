@@ -23,7 +23,7 @@ class Opaque:
     activation: str = "its own"
 
     @staticmethod
-    def of(function: Policy, width: int | None = None) -> "Opaque":
+    def of(function: Policy, width: int | None = None) -> Opaque:
         kind = _StatefulOpaque if isinstance(function, StatefulPolicy) else Opaque
         return kind(function, width)
 

@@ -40,7 +40,9 @@ def is_raw(last_inputs: np.ndarray, task: Task, dataset: Dataset | None) -> bool
         rows = np.arange(0, dataset.steps, 1 + dataset.steps // _ROWS)
         inner = rows[~np.isin(rows + 1, dataset.offsets)]
         stride = np.abs(dataset.observations[inner + 1] - dataset.observations[inner])
-        near = (np.abs(after - before) <= 3 * stride.max(0, initial=0) + 1e-6).all(1)
+        longest: np.ndarray = stride.max(0, initial=0)
+        moved, reach = np.abs(after - before), 3 * longest + 1e-6
+        near = (moved <= reach).all(1)
         # A policy may have gone where the data did not, but then it was there a step earlier too.
         oddness = [_oddness(x, dataset.observations[rows]) for x in (before, after)]
         follows = near & (oddness[1] <= _MARGIN * np.maximum(oddness[0], 1))

@@ -71,7 +71,7 @@ def _possible(
 ) -> dict[str, tuple[str, ...]]:
     """The choices, without those that cannot apply here."""
     choices = dict(checkpoint.unknowns.choices)
-    if "bounds" in choices.get(SCALING, ()) and not np.isfinite([task.low, task.high]).all():
+    if "bounds" in choices.get(SCALING, ()) and not task.bounded:
         raise InputError(f"{task.name}'s actions have no bounds. Give --action-scale unit or raw.")
     if dataset is None and NORMALISER in choices:
         if choices[NORMALISER][0] != "none":

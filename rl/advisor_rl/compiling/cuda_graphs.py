@@ -3,17 +3,15 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-Result = TypeVar("Result")
-
 _WARM_UP_RUNS = 3
 
 
-def graphed(run: Callable[[], Result], state: Any) -> Callable[[], Result]:
+def graphed[Result](run: Callable[[], Result], state: Any) -> Callable[[], Result]:
     """`run` itself on the CPU, and on a GPU a replay of it, whose result is overwritten each time.
 
     `run` must read and write the same tensors on every call, and read none of them on the host.

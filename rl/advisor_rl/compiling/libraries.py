@@ -38,7 +38,7 @@ def is_whole(folder: Path) -> bool:
     """Loading a library that was cut short would end the process."""
     try:
         return json.loads((folder / _MANIFEST).read_bytes())["digest"] == _digest(folder / _LIBRARY)
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         return False
 
 

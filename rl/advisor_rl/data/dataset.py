@@ -35,7 +35,7 @@ class Transitions(NamedTuple):
     lasts: np.ndarray | None = None
     """True where the following row does not continue this one. None for rows in no order."""
 
-    def taking(self, rows: slice | np.ndarray) -> "Transitions":
+    def taking(self, rows: slice | np.ndarray) -> Transitions:
         """Some of the rows, which then count as being in no order."""
         return Transitions(*(column[rows] for column in self[:5]))
 
@@ -99,7 +99,7 @@ class Dataset:
         """The returns of the complete episodes."""
         return self.episode_returns()[self.complete]
 
-    def arranged(self, layout: Layout, horizon: int) -> "Dataset":
+    def arranged(self, layout: Layout, horizon: int) -> Dataset:
         """The same data with its observation parts selected and ordered as in `layout`."""
         if self.joined_keys:
             return self._named(layout).arranged(layout, horizon)
@@ -116,7 +116,7 @@ class Dataset:
             finals[:, clock] = 1 - self.lengths / horizon
         return replace(self, observations=observations, final_observations=finals, layout=layout)
 
-    def selected(self, keys: Sequence[str]) -> "Dataset":
+    def selected(self, keys: Sequence[str]) -> Dataset:
         """The same data with only these parts of the observation, in this order."""
         if not self.layout.named:
             return replace(self, joined_keys=tuple(keys))
@@ -200,7 +200,7 @@ class Dataset:
             terminals[lasts[timed_out]] = False
         return terminals
 
-    def _named(self, layout: Layout) -> "Dataset":
+    def _named(self, layout: Layout) -> Dataset:
         """The flat observation split into `joined_keys`, with the widths that `layout` has."""
         widths = dict(layout.parts)
         named = Layout.of((key, widths[key]) for key in self.joined_keys if key in widths)
@@ -240,4 +240,5 @@ def sum_episodes(
     if lengths is not None:
         stops = np.clip(starts + lengths, starts, stops)
     spans = zip(starts.tolist(), stops.tolist(), strict=True)
-    return np.array([np.add.reduce(rewards[a:b], dtype=np.float64) for a, b in spans])
+    sums = [np.add.reduce(rewards[a:b], dtype=np.float64) for a, b in spans]
+    return np.array(sums)

@@ -36,7 +36,7 @@ class Block:
     """Opens a column, or raises KeyError."""
 
     @classmethod
-    def of(cls, columns: Mapping[str, Column]) -> "Block":
+    def of(cls, columns: Mapping[str, Column]) -> Block:
         return cls(list(columns), columns.__getitem__)
 
 

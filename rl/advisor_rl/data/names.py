@@ -41,7 +41,7 @@ class Names:
         taken = {_spelling(key) for theirs in chosen.values() for key in theirs.split(",")}
         self._free = {text: key for text, key in self._spelled.items() if text not in taken}
 
-    def without(self, ours: str) -> "Names":
+    def without(self, ours: str) -> Names:
         """The same names, as if the file had no such column."""
         hidden = self.key(ours)
         chosen = {**self._chosen, ours: ""}

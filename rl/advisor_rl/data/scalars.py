@@ -19,7 +19,7 @@ class Scalars(NamedTuple):
     grouped: bool
     """The block is one episode."""
 
-    def blind(self) -> "Scalars":
+    def blind(self) -> Scalars:
         """The same block with every column hidden, so that nothing more is read from the file."""
         return self._replace(keys={})
 

@@ -22,9 +22,9 @@ def write_minari(
     dataset: Dataset,
     folder: str | os.PathLike[str],
     *,
-    env_spec: "EnvSpec | None",
-    observation_space: "Space",
-    action_space: "Space",
+    env_spec: EnvSpec | None,
+    observation_space: Space,
+    action_space: Space,
 ) -> Path:
     """Write `dataset` to `folder`/data, whole or not at all, and return `folder`.
 
@@ -65,11 +65,11 @@ def write_minari(
     return folder
 
 
-def _storable(spec: "EnvSpec | None") -> "EnvSpec | None":
+def _storable(spec: EnvSpec | None) -> EnvSpec | None:
     """A spec that holds a function or a class has no JSON form."""
     try:
         return spec if spec and spec.to_json() else None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

@@ -29,7 +29,7 @@ class Step(NamedTuple):
 class Batch(Protocol):
     """Slots that each play an episode on the host."""
 
-    task: "Task"
+    task: Task
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
         """Start an episode in each of the first `len(seeds)` slots."""
@@ -41,7 +41,7 @@ class Batch(Protocol):
 class EnvBatch:
     """A `Batch` of Gymnasium environments. A robot is a batch of one."""
 
-    def __init__(self, task: "Task", envs: Sequence[gym.Env]) -> None:
+    def __init__(self, task: Task, envs: Sequence[gym.Env]) -> None:
         self.task, self._envs = task, envs
         self._steps = [0] * len(envs)
 
@@ -84,14 +84,14 @@ class EnvBatch:
         return require_finite(task, "observation", np.array(rows, dtype=task.dtype))
 
 
-def as_sent(task: "Task", actions: np.ndarray) -> np.ndarray:
+def as_sent(task: Task, actions: np.ndarray) -> np.ndarray:
     """In the shape, the bounds and the type that the environment takes."""
     space = task.action_space
     shaped = require_finite(task, "action", actions).reshape(-1, *space.shape)
     return np.minimum(np.maximum(shaped, space.low), space.high).astype(space.dtype)
 
 
-def require_finite(task: "Task", kind: str, values: np.ndarray) -> np.ndarray:
+def require_finite(task: Task, kind: str, values: np.ndarray) -> np.ndarray:
     if np.isfinite(values).all():
         return values
     if kind == "action":
@@ -103,14 +103,14 @@ def require_finite(task: "Task", kind: str, values: np.ndarray) -> np.ndarray:
     raise EnvError(f"{task.name} gave a NaN or infinite {kind}. Check its {source}.")
 
 
-def misfit(task: "Task") -> EnvError:
+def misfit(task: Task) -> EnvError:
     return EnvError(
         f"{task.name} gave an observation that does not fit its observation space "
         f"({task.layout}). Make the two agree."
     )
 
 
-def failure(task: "Task", method: str, error: Exception) -> EnvError:
+def failure(task: Task, method: str, error: Exception) -> EnvError:
     return EnvError(
         f"{task.name} failed in {method}() ({type(error).__name__}: {error}). "
         "Check that it runs by itself and follows the Gymnasium API."

@@ -29,7 +29,7 @@ def _proved(task: Task) -> Locomotion | None:
         # Against another copy where there is one, as a factory may vary the model.
         theirs, _ = random_steps(EnvBatch(task, task.pool.shared(2)[-1:]), _PROOF_STEPS)
         ours, _ = random_steps(MujocoBatch(task, 1, formulas), _PROOF_STEPS)
-    except (AttributeError, EnvError):  # a Gymnasium that keeps its settings otherwise
+    except AttributeError, EnvError:  # a Gymnasium that keeps its settings otherwise
         return None
     return formulas if np.array_equal(ours, theirs) else None
 

@@ -58,7 +58,7 @@ class Locomotion:
         contact = ["cfrc_ext"] * bool(self.contact_weight)
         return tuple(dict.fromkeys([*dict(self.observed), self.tracked[0], *contact]))
 
-    def converted(self, xp: Any, convert: Callable[[np.ndarray], Any]) -> "Locomotion":
+    def converted(self, xp: Any, convert: Callable[[np.ndarray], Any]) -> Locomotion:
         """For the arrays of another library."""
         return replace(
             self,
@@ -172,7 +172,7 @@ def _healthy_bounds(name: str, env: Any) -> dict[str, np.ndarray]:
     positions = env.model.nq
     bounds = np.full((2, positions + env.model.nv), [[-np.inf], [np.inf]])
     for columns, (low, high) in ranges:
-        bounds[0, columns] = np.maximum(bounds[0, columns], low)
-        bounds[1, columns] = np.minimum(bounds[1, columns], high)
+        lows, highs = bounds[:, columns]
+        bounds[:, columns] = lows.clip(min=low), highs.clip(max=high)
     fields = {"qpos": bounds[:, :positions], "qvel": bounds[:, positions:]}
     return {field: limits for field, limits in fields.items() if np.isfinite(limits).any()}

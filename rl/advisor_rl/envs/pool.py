@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
-
-T = TypeVar("T")
 
 
 class EnvPool:
@@ -40,13 +38,13 @@ class EnvPool:
         self.cleanup.callback(env.close)
         return env
 
-    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` gave when `key` was first asked for."""
         if key not in self._known:
             self._known[key] = build()
         return self._known[key]
 
-    def rebuilt(self, cleanup: ExitStack) -> "EnvPool":
+    def rebuilt(self, cleanup: ExitStack) -> EnvPool:
         """A pool of new copies, which `cleanup` closes."""
         assert self._make is not None
         first = self._make()

@@ -72,6 +72,10 @@ class Task:
     def high(self) -> np.ndarray:
         return self.action_space.high.ravel()
 
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+
     def batch(self, size: int) -> Any:
         """A `Batch` of up to `size` copies from the pool, or of the only one that a robot has.
 

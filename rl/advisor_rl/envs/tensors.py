@@ -30,7 +30,7 @@ class TensorBatch:
     _clock: int
     """The steps since all were reset."""
 
-    def __init__(self, task: "Task") -> None:
+    def __init__(self, task: Task) -> None:
         self.task, self._env = task, task.pool.shared(1)[0]
         self._slots, self.device = slot_count(self._env), task.tensor_device
         self._low, self._high = (torch.tensor(b, device=self.device) for b in (task.low, task.high))

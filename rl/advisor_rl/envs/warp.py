@@ -62,7 +62,7 @@ class WarpBatch:
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
 
-    def _build(self) -> "_Worlds":
+    def _build(self) -> _Worlds:
         """Warp lacks a few of MuJoCo's features, so its first steps must agree with MuJoCo's."""
         task, env = self.task, self.task.pool.shared(1)[0].unwrapped
         try:

@@ -33,7 +33,7 @@ class Preset:
     suits: Callable[[Transitions], bool] | None = None
     """Whether the rewards are those that its transform was published for. None has no transform."""
 
-    def scaled_to(self, rewards: np.ndarray) -> "Preset":
+    def scaled_to(self, rewards: np.ndarray) -> Preset:
         """With no shift, which would change the task wherever an episode can end early."""
         span = float(max(rewards.max(), 0) - min(rewards.min(), 0))
         settings = replace(self.settings, reward_scale=REWARD_SPAN / span, reward_shift=0.0)

@@ -84,7 +84,7 @@ def require_route(task: Task) -> None:
 
 def _episodes(
     policy: Policy, task: Task, seeds: list[int], parallel: int | None
-) -> Generator[Episode, None, None]:
+) -> Generator[Episode]:
     if not seeds:
         return
     if isinstance(policy, StatefulPolicy):
@@ -118,7 +118,7 @@ def _group_size(task: Task, route: str, episodes: int, *, portable: bool) -> int
     return max(least, math.ceil(each / math.ceil(each / _LARGEST_GROUP)))
 
 
-def _device_batch(task: Task, worlds: int) -> "DeviceBatch | None":
+def _device_batch(task: Task, worlds: int) -> DeviceBatch | None:
     """None where Warp was not asked for and turns out not to work."""
     from advisor_rl.envs.tensors import TensorBatch
     from advisor_rl.envs.warp import WarpBatch
@@ -134,7 +134,7 @@ def _device_batch(task: Task, worlds: int) -> "DeviceBatch | None":
 
 
 def _on_device(
-    policy: Policy, envs: "DeviceBatch", seeds: list[int], route: str
+    policy: Policy, envs: DeviceBatch, seeds: list[int], route: str
 ) -> Iterator[Episode]:
     from advisor_rl.envs.warp import WarpBatch
     from advisor_rl.rollouts import device

@@ -64,7 +64,7 @@ class Workers:
                         if not pipe.poll(patience):
                             raise TimeoutError
                         _receive(pipe)
-            except (OSError, AdvisorError):
+            except OSError, AdvisorError:
                 self._unusable = True
         return not self._unusable
 

@@ -110,7 +110,7 @@ def _same_units(settings: AgentSettings, recipe: Recipe) -> bool:
 
 
 def env_scale(task: Task) -> ActionScale:
-    if not np.isfinite([task.low, task.high]).all():
+    if not task.bounded:
         raise InputError(
             f"{task.name}'s actions are unbounded, and this policy sets no range of its own. "
             "Give its action space finite bounds."

@@ -18,7 +18,7 @@ class _Values:
     two_valued: np.ndarray
 
     @classmethod
-    def of(cls, array: np.ndarray) -> "_Values":
+    def of(cls, array: np.ndarray) -> _Values:
         low, high = array.min(axis=0), array.max(axis=0)
         return cls(low, high, ((array == low) | (array == high)).all(axis=0))
 
@@ -67,5 +67,5 @@ class Tabulation:
         edges = np.cumsum([len(field.low) for field in self._fields])[:-1]
         s, a, r, change, terminal = np.hsplit(table, edges)
         fields = s, a, r, self._fields[0].nearest(s) + change, terminal
-        s, a, r, following, terminal = map(_Values.nearest, self._fields, fields)
+        s, a, r, following, terminal = map(_Values.nearest, self._fields, fields, strict=True)
         return Transitions(s, a, r[:, 0], following, terminal[:, 0].astype(bool))

@@ -89,7 +89,7 @@ class _Input:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, node: Any, path: Path) -> "_Input":
+    def of(cls, node: Any, path: Path) -> _Input:
         sizes = tuple(size if isinstance(size, int) else -1 for size in node.shape)
         batch, shape = (sizes[:1], sizes[1:]) if len(sizes) > 1 else ((), sizes)
         if not shape or min(shape) < 1:
@@ -122,7 +122,8 @@ class _Graph:
 class _RecurrentGraph(_Graph):
     def remember(self, inputs: dict[str, Any], path: Path) -> None:
         """`inputs` holds, for each output that is memory, the input that it goes back to."""
-        self._outputs, self._blank = list(inputs), {}
+        self._outputs = list(inputs)
+        self._blank: dict[str, np.ndarray] = {}
         for node in inputs.values():
             shape = [size if isinstance(size, int) else 1 for size in node.shape]
             check_unpacked_size(path, 8 * math.prod(shape))

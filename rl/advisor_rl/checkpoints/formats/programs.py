@@ -42,8 +42,7 @@ def read(archive: zipfile.ZipFile, path: Path, options: LoadOptions) -> Checkpoi
     def load() -> Any:
         with warnings.catch_warnings(action="ignore"):  # of TorchScript's deprecation
             if kind == "TorchScript":
-                module = torch.jit.load(io.BytesIO(content), map_location="cpu")
-                return module.eval()
+                return _torchscript(content, path)
             return torch.export.load(io.BytesIO(content)).module()
 
     module = load()
@@ -53,6 +52,18 @@ def read(archive: zipfile.ZipFile, path: Path, options: LoadOptions) -> Checkpoi
     description = archive.read(ours[0]).decode() if ours else None
     policy = Opaque.of(program(module, load, options.policy_output, path))
     return graphs.as_checkpoint(policy, kind, description)
+
+
+def _torchscript(content: bytes, path: Path) -> Any:
+    """Deployed robots still run these files, but torch keeps their reader only as a private one."""
+    try:
+        from torch.jit._serialization import load
+    except ImportError as error:
+        raise InputError(
+            f"{path} is TorchScript, which torch {torch.__version__} no longer reads. "
+            "Install torch 2.16, or use an ONNX export or the checkpoint that it was made from."
+        ) from error
+    return load(io.BytesIO(content), map_location="cpu").eval()
 
 
 def _fixed_batch(module: Any) -> int:

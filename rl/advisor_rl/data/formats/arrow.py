@@ -41,7 +41,7 @@ def find_shards(folder: Path) -> list[Path]:
     )
 
 
-def joined(tables: Sequence["Table"]) -> Block:
+def joined(tables: Sequence[Table]) -> Block:
     """The rows of several tables, one after another."""
 
     @cache
@@ -52,7 +52,7 @@ def joined(tables: Sequence["Table"]) -> Block:
     return Block(tables[0].keys, column)
 
 
-def _open_all(shards: Sequence[Path]) -> list["Table"]:
+def _open_all(shards: Sequence[Path]) -> list[Table]:
     """Refuses a dataset with a bad shard, since the rest would give a mean that looks whole."""
     tables, errors = [], []
     for shard in shards:
@@ -70,7 +70,7 @@ def _open_all(shards: Sequence[Path]) -> list["Table"]:
     return tables
 
 
-def _left_out(info_path: Path, tables: Sequence["Table"]) -> Iterator[str]:
+def _left_out(info_path: Path, tables: Sequence[Table]) -> Iterator[str]:
     with parsing(info_path, "LeRobot's metadata"):
         info = json.loads(info_path.read_bytes())
         videos = [key for key, f in info.get("features", {}).items() if f.get("dtype") == "video"]

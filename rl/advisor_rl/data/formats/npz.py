@@ -51,7 +51,7 @@ def read(path: Path, head: bytes, files: ExitStack) -> Log:
     return log
 
 
-def _read_imitation(arrays: dict[str, "_Array"]) -> Log:
+def _read_imitation(arrays: dict[str, _Array]) -> Log:
     """`indices` split the actions; each episode before has one more observation than that."""
     steps = arrays["acts"].shape[0]
     bounds = [0, *map(int, arrays["indices"][:]), steps]

@@ -157,7 +157,8 @@ def _holds_unit_actions(actions: np.ndarray, low: np.ndarray, high: np.ndarray) 
 
     A script's actions go beyond ±1, or else stop just at a bound that lies inside ±1.
     """
-    if not (actions.size and np.isfinite([low, high]).all() and np.abs(actions).max() <= 1.001):
+    bounded = np.isfinite(low).all() and np.isfinite(high).all()
+    if not (actions.size and bounded and np.abs(actions).max() <= 1.001):
         return False
     least, most, near = actions.min(axis=(0, 1)), actions.max(axis=(0, 1)), 0.01 * (high - low)
     within = (low - 1e-6 <= least) & (most <= high + 1e-6)
