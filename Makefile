@@ -38,8 +38,8 @@ PEER_d3rlpy = d3rlpy==2.8.1
 
 peers: .venv-sbx/.installed .venv-d3rlpy/.installed
 
-.venv-%/.installed: constraints.txt | $(INSTALLED)
-	$(PYTHON) -m venv $(@D)
+.venv-%/.installed: constraints.txt .python-version | $(INSTALLED)
+	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt $(PEER_$*)
 	touch $@
 

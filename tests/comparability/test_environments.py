@@ -1,13 +1,17 @@
 """Which environment a file names, and data from another one."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.envs.registration import EnvSpec
 
 from advisor import InputError, NoVerdictError
 from advisor.comparability import environment_of, reconcile, reference_range
+from advisor.comparability.records import differences
 from advisor_rl.data.dataset import EnvRecord
 from advisor_rl.envs import open_task
 from support.comparability import (
@@ -23,6 +27,9 @@ from support.comparability import (
     said,
     swing_up,
 )
+
+if TYPE_CHECKING:
+    from numbers import Real
 
 PENDULUM = {"score_range": (-1200, 0), "episodes": 10}
 MAZE = "PointMaze_Open-v3"
@@ -68,6 +75,16 @@ def test_reference_scores_apply_to_their_own_task_and_horizon(swings, record, ho
     with open_task("Pendulum-v1", horizon=horizon) as task:
         found = reference_range(reconcile(task, data, seed=0))
     assert found == ((-900, -50) if applies else None)
+
+
+class Annotated(PendulumEnv):
+    def __init__(self, g: Real = 10.0):
+        super().__init__(g=g)
+
+
+def test_an_environments_annotations_need_not_be_importable():
+    with open_task(lambda: gym.make(EnvSpec("Own-v0", Annotated, max_episode_steps=9))) as task:
+        assert differences(EnvRecord("Own-v0", {"g": 3.0}), task) == {"g": (3.0, 10.0)}
 
 
 def test_a_file_cannot_make_the_environment_render(swings):

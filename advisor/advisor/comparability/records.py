@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from annotationlib import Format
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -85,7 +86,8 @@ def differences(record: EnvRecord, task: Task) -> dict[str, tuple[Any, Any]]:
     inner = None if task.tensor_device else task.pool.shared(1)[0].unwrapped
     if inner is None or inner.spec is None:
         return {}
-    parameters = inspect.signature(type(inner)).parameters.values()
+    # Its annotations may name types that are imported only for a type checker.
+    parameters = inspect.signature(type(inner), annotation_format=Format.STRING).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     registered = gym.registry[record.id].kwargs if record.id in gym.registry else {}
     recorded, built = _settings({**registered, **record.kwargs}), _settings(inner.spec.kwargs)
