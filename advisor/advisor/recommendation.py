@@ -26,8 +26,8 @@ class Record(NamedTuple):
 
 
 RECORDS = {
-    Regime.SUPERIOR: Record(2, 0, 2, 1),
-    Regime.COMPARABLE: Record(6, 0, 3, 2),
+    Regime.SUPERIOR: Record(7, 0, 5, 2),
+    Regime.COMPARABLE: Record(7, 0, 4, 3),
     Regime.INFERIOR: Record(4, 0, 4, 3),
 }
 """On tasks that its tuning never saw. A test holds these to studies/regimes/results.csv."""

@@ -6,7 +6,7 @@ import advisor
 from advisor.recommendation import RECORDS, recommend
 from advisor_evaluation import Regime
 
-UNSEEN = "pointmaze", "walker2d"
+UNSEEN = "pointmaze", "walker2d", "lander"
 
 
 @pytest.fixture(scope="module")
