@@ -230,7 +230,9 @@ def _is_tally(rewards: Sequence[np.ndarray]) -> bool:
 
 def _is_pulsed(rewards: Sequence[np.ndarray]) -> bool:
     """Rewards of zero, but for single steps."""
-    after = np.concatenate([r[1:][r[:-1] > 0] for r in rewards])
+    earlier, later = [r[:-1] for r in rewards], [r[1:] for r in rewards]
+    paid = np.concatenate(earlier) > 0
+    after = np.concatenate(later)[paid]
     if not len(after):
         return False
     least, silent = np.concatenate(rewards).min(), np.mean(after == 0)

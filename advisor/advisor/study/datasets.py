@@ -105,6 +105,7 @@ def _thinned(dataset: Dataset, episodes: int | None) -> Dataset:
     kept = np.zeros(held, bool)
     kept[np.arange(episodes) * held // episodes] = True
     rows = np.repeat(kept, dataset.lengths)
+    places, kept_jumps = np.cumsum(rows) - 1, dataset.jumps[rows[dataset.jumps]]
     return replace(
         dataset,
         observations=dataset.observations[rows],
@@ -115,5 +116,5 @@ def _thinned(dataset: Dataset, episodes: int | None) -> Dataset:
         final_observations=dataset.final_observations[kept],
         complete=dataset.complete[kept],
         successes=None if dataset.successes is None else dataset.successes[kept],
-        jumps=(np.cumsum(rows) - 1)[dataset.jumps[rows[dataset.jumps]]],
+        jumps=places[kept_jumps],
     )

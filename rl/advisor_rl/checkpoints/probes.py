@@ -36,11 +36,12 @@ def is_raw(last_inputs: np.ndarray, task: Task, dataset: Dataset | None) -> bool
     starts = [_first_observations(task, _RESETS)] if task.simulator else []
     follows = np.zeros(len(after), bool)
     if dataset is not None:
-        starts.append(dataset.observations[dataset.offsets[:-1][:_ROWS]])
+        firsts = dataset.offsets[:-1][:_ROWS]
+        starts.append(dataset.observations[firsts])
         rows = np.arange(0, dataset.steps, 1 + dataset.steps // _ROWS)
         inner = rows[~np.isin(rows + 1, dataset.offsets)]
-        stride = np.abs(dataset.observations[inner + 1] - dataset.observations[inner])
-        longest: np.ndarray = stride.max(0, initial=0)
+        here, there = dataset.observations[inner], dataset.observations[inner + 1]
+        longest = np.abs(there - here).max(0, initial=0)
         moved, reach = np.abs(after - before), 3 * longest + 1e-6
         near = (moved <= reach).all(1)
         # A policy may have gone where the data did not, but then it was there a step earlier too.
