@@ -6,8 +6,10 @@ INSTALLED := .venv/.installed
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt .python-version
+.venv/pyvenv.cfg: .python-version
 	$(PYTHON) -m venv --clear .venv
+
+$(INSTALLED): pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
