@@ -1,5 +1,6 @@
 """Real kills of the command line, on the path that a run takes by default."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from stable_baselines3 import SAC
 from support.runs import logged, outcome
 
 ADVISOR = sys.executable, "-m", "advisor"
-KILLS = 20
+KILLS, LEAST_STEP = 20, 1000
 
 
 def wait_for(condition, process):
@@ -40,7 +41,9 @@ def test_a_run_killed_twenty_times_ends_with_the_same_weights(tmp_path):
             else 0
         )
 
-    for kill in range(KILLS):
+    for kill in itertools.count():
+        if kill >= KILLS and logged(run)[-1]["step"] > LEAST_STEP:  # a slow machine needs more
+            break
         before = saved_at()
         with subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -59,5 +62,5 @@ def test_a_run_killed_twenty_times_ends_with_the_same_weights(tmp_path):
     print(
         f"{torn} kills in a save, up to step {reached}", settings["compile"], settings["precision"]
     )
-    assert torn >= 5 and reached > 1000
+    assert torn >= 5
     assert outcome(run) == outcome(tmp_path / "unbroken")
